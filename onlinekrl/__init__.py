@@ -1,0 +1,1 @@
+"""Controllers learned online with kernel methods."""

@@ -1,0 +1,1 @@
+"""The compiled core: pure functions over named tuples of preallocated arrays."""

@@ -1,0 +1,86 @@
+"""How the package is compiled and cached. Every compile flag and private Numba name lives here."""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.extending import overload, register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Without the runtime (`_nrt`) there is no reference counting, and code that allocates does not compile.
+_STRICT = {"_nrt": False, "error_model": "numpy", "fastmath": False}
+_INLINE = _STRICT | {"forceinline": True, "no_cfunc_wrapper": True}
+
+
+@functools.cache
+def source_digest(folder: Path = Path(__file__).parent) -> str:
+    """A hash of the Python files in `folder`, by default the core's."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:16]
+
+
+class _SignatureFiles:
+    """One cache index for each signature, so that processes compiling different ones cannot swap their entries."""
+
+    def __init__(self, folder: str, name: str, stamp: str) -> None:
+        self._folder, self._name, self._stamp = folder, name, stamp
+
+    def _index(self, key: Any) -> Any:
+        signature, target, _ = key
+        suffix = hashlib.sha256(f"{signature}{target}".encode()).hexdigest()[:12]
+        return IndexDataCacheFile(self._folder, f"{self._name}.{suffix}", self._stamp)
+
+    def load(self, key: Any) -> Any:
+        return self._index(key).load(key)
+
+    def save(self, key: Any, data: Any) -> None:
+        self._index(key).save(key, data)
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """Numba's cache watches one file. This one is dropped when the core or the function's own folder changes."""
+    dispatcher = numba.njit(**options)(function)
+    try:
+        cache = FunctionCache(function)
+    except RuntimeError:  # No folder is writable: compile in each process.
+        return dispatcher
+    stamp = source_digest() + source_digest(Path(inspect.getfile(function)).parent)
+    cache._cache_file = _SignatureFiles(cache._cache_path, cache._impl.filename_base, stamp)
+    dispatcher._cache = cache
+    return dispatcher
+
+
+def inline(function: F) -> F:
+    """A building block: inlined into compiled callers, and unable to allocate. From Python it runs uncompiled."""
+    return register_jitable(**_INLINE)(function)
+
+
+def outline(function: F) -> F:
+    """Like `inline`, but called: for rare paths, and for large functions with several callers."""
+    return register_jitable(**_STRICT, no_cfunc_wrapper=True)(function)
+
+
+def allocating(function: F) -> F:
+    """Like `outline`, but free to allocate, as an exception with run-time arguments must."""
+    return register_jitable(_nrt=True, no_cfunc_wrapper=True)(function)
+
+
+def by_type(stub: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Decorate a function that, given argument types, returns the inlined implementation of `stub` for them."""
+    return overload(stub, jit_options=_INLINE, strict=False)
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """A cached function that Python can call. It cannot allocate or return an array, and it holds the GIL."""
+    return _cached(function, _STRICT | {"no_cfunc_wrapper": True})
+
+
+def batch(function: Callable[..., Any]) -> Any:
+    """A cached function for long jobs. It may allocate, reorders sums to vectorise them, and releases the GIL."""
+    fastmath = {"contract", "reassoc", "nsz", "arcp"}  # Never `True`, which deletes checks for NaN.
+    return _cached(function, {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True})
