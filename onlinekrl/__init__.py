@@ -1,1 +1,5 @@
 """Controllers learned online with kernel methods."""
+
+from onlinekrl.data import Transitions
+
+__all__ = ["Transitions"]

@@ -1,0 +1,111 @@
+"""A checked batch of transitions."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+_FIELDS = ("obs", "actions", "rewards", "next_obs", "terminated", "truncated")
+
+
+class Transitions:
+    """`n` steps of a plant: in `obs[i]`, `actions[i]` was applied, earned `rewards[i]` and led to `next_obs[i]`.
+
+    The arrays are checked and copied.
+
+    Attributes:
+        obs, next_obs: Floats, `(n, n_inputs)`. A 1-D argument is `n` values of a single input.
+        actions: Floats, `(n,)`, or `(n, n_actuators)` for several actuators. The values applied, never indices.
+        rewards: Floats, `(n,)`.
+        terminated: Booleans, `(n,)`. `next_obs[i]` is a terminal state, whose value is zero.
+        truncated: Booleans, `(n,)`. The record breaks off after step `i`, though the plant could have gone on. It is
+            also set wherever `next_obs[i]` is not `obs[i + 1]`, and on the last step, but never with `terminated`.
+            So where neither flag is set, step `i + 1` continues step `i`.
+
+    >>> Transitions([0.0, 0.1], [1, -1], [0.0, -0.1], [0.1, 0.0], [False, False])
+    Transitions(2 steps, 1 episodes, 1 inputs)
+    """
+
+    def __init__(
+        self,
+        obs: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        next_obs: ArrayLike,
+        terminated: ArrayLike | None = None,
+        truncated: ArrayLike | None = None,
+    ) -> None:
+        self.obs = _table("obs", obs)
+        n, n_inputs = self.obs.shape
+        self.next_obs = _table("next_obs", next_obs, n, n_inputs)
+        applied = _table("actions", actions, n)
+        self.actions = applied[:, 0] if applied.shape[1] == 1 else applied
+        self.rewards = _table("rewards", rewards, n, 1)[:, 0]
+        self.terminated = _flags("terminated", terminated, n)
+        breaks = np.append((self.next_obs[:-1] != self.obs[1:]).any(axis=1), True)
+        self.truncated = (_flags("truncated", truncated, n) | breaks) & ~self.terminated
+
+    @property
+    def n_inputs(self) -> int:
+        """The size of one observation."""
+        return self.obs.shape[1]
+
+    @property
+    def n_episodes(self) -> int:
+        """The number of unbroken runs."""
+        return int(np.count_nonzero(self.terminated | self.truncated))
+
+    def __len__(self) -> int:
+        return len(self.obs)
+
+    def __getitem__(self, index: Any) -> "Transitions":
+        """The steps chosen by a slice, a mask or indices."""
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return Transitions(*(getattr(self, field)[rows] for field in _FIELDS))
+
+    def __repr__(self) -> str:
+        return f"Transitions({len(self)} steps, {self.n_episodes} episodes, {self.n_inputs} inputs)"
+
+    def merge(self, *others: "Transitions") -> "Transitions":
+        """These steps followed by the others', as in `a.merge(b)` or `Transitions.merge(*logs)`.
+
+        Episodes of different parts are never joined.
+        """
+        for other in others:
+            if not isinstance(other, Transitions):
+                raise TypeError(f"merge takes Transitions, each as its own argument, not {type(other).__name__}")
+            if other.n_inputs != self.n_inputs:
+                raise ValueError(f"cannot merge transitions of {self.n_inputs} inputs with ones of {other.n_inputs}")
+            if other.actions.shape[1:] != self.actions.shape[1:]:
+                sizes = self.actions[0].size, other.actions[0].size
+                raise ValueError(f"cannot merge actions of {sizes[0]} numbers with ones of {sizes[1]}")
+        return Transitions(*(np.concatenate([getattr(part, field) for part in (self, *others)]) for field in _FIELDS))
+
+
+def _table(name: str, values: ArrayLike, n: int | None = None, width: int | None = None) -> NDArray[np.float64]:
+    """A finite `(n, width)` copy of `values`."""
+    try:
+        table = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from None
+    if table.ndim not in (1, 2) or table.size == 0:
+        raise ValueError(f"{name} must have one row for each step, and at least one, but its shape is {table.shape}")
+    table = table.reshape(len(table), -1)
+    if n is not None and len(table) != n:
+        raise ValueError(f"{name} has {len(table)} rows, but obs has {n}")
+    if width is not None and table.shape[1] != width:
+        raise ValueError(f"{name} has {table.shape[1]} numbers in each row, but must have {width}")
+    if not np.isfinite(table).all():
+        row, column = np.argwhere(~np.isfinite(table))[0]
+        raise ValueError(f"{name} must be finite, but row {row} holds {table[row, column]}")
+    return table
+
+
+def _flags(name: str, values: ArrayLike | None, n: int) -> NDArray[np.bool_]:
+    if values is None:
+        return np.zeros(n, dtype=np.bool_)
+    flags = _table(name, values, n, 1)[:, 0]
+    wrong = np.flatnonzero((flags != 0) & (flags != 1))
+    if wrong.size:
+        raise ValueError(f"{name} must be true or false, but row {wrong[0]} holds {flags[wrong[0]]:g}")
+    return flags == 1
