@@ -1,0 +1,106 @@
+"""Recursive least squares with several outputs, for regressors that may grow in number as the stream runs.
+
+Only the first `n` regressors are live, and the caller passes `n`. The rest keep their prior until `n` reaches them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.core.compiler import inline, outline
+
+
+class LeastSquares(NamedTuple):
+    """The estimate `y = weights @ r`, and what its update needs."""
+
+    weights: np.ndarray  # (outputs, capacity)
+    covariance: np.ndarray  # (capacity, capacity): P, in units of the noise's variance
+    prior: np.ndarray  # (capacity,): the diagonal that P starts from, the inverse of a ridge
+    gain: np.ndarray  # (capacity,): scratch
+    error: np.ndarray  # (outputs,): the last sample's error, from before it was learned
+
+
+def allocate(outputs: int, capacity: int, prior: float | np.ndarray = 100.0) -> LeastSquares:
+    """Zero weights. `prior` is one variance, or one for each regressor."""
+    variances = np.full(capacity, prior, dtype=np.float64)
+    return LeastSquares(
+        np.zeros((outputs, capacity)), np.diag(variances), variances, np.zeros(capacity), np.zeros(outputs)
+    )
+
+
+@inline
+def predict(rls: LeastSquares, r: np.ndarray, n: int, out: np.ndarray) -> None:
+    """Write the predicted outputs to `out`."""
+    for k in range(rls.weights.shape[0]):
+        total = 0.0
+        for i in range(n):
+            total += rls.weights[k, i] * r[i]
+        out[k] = total
+
+
+@outline
+def variance(rls: LeastSquares, r: np.ndarray, n: int) -> float:
+    """The predictive variance r'Pr, in units of the noise's. Leaves Pr in `gain`. Zeros in `r` cost nothing."""
+    gain, covariance = rls.gain, rls.covariance
+    for j in range(n):
+        gain[j] = 0.0
+    for i in range(n):
+        entry = r[i]
+        if entry != 0.0:
+            for j in range(n):
+                gain[j] += entry * covariance[i, j]
+    total = 0.0
+    for i in range(n):
+        total += r[i] * gain[i]
+    return max(total, 0.0)
+
+
+@outline
+def update(rls: LeastSquares, r: np.ndarray, y: np.ndarray, n: int, forgetting: float) -> float:
+    """Learn one sample. Sets `error` and returns r'Pr, both from before the update.
+
+    Older samples are discounted by `forgetting` (1 keeps them all). To guard against wind-up, forgetting pauses
+    whenever it could take the mean of P's diagonal, relative to the prior, above 1.
+    """
+    gain, covariance, weights = rls.gain, rls.covariance, rls.weights
+    spread = variance(rls, r, n)
+    predict(rls, r, n, rls.error)
+
+    relative_trace = 0.0
+    for i in range(n):
+        relative_trace += covariance[i, i] / rls.prior[i]
+    keep = forgetting if relative_trace <= forgetting * n else 1.0
+
+    root = 1.0 / math.sqrt(keep + spread)  # Split between both factors, so that P stays exactly symmetric.
+    for i in range(n):
+        gain[i] *= root
+    for k in range(weights.shape[0]):
+        rls.error[k] = y[k] - rls.error[k]
+        step = rls.error[k] * root
+        for i in range(n):
+            weights[k, i] += step * gain[i]
+    inflate = 1.0 / keep
+    for i in range(n):
+        entry = gain[i]
+        for j in range(n):
+            covariance[i, j] = (covariance[i, j] - entry * gain[j]) * inflate
+    return spread
+
+
+@outline
+def reset(rls: LeastSquares, index: int) -> None:
+    """Make one regressor as uncertain as a new one. Its weights stay as the first guess; the caller may set them."""
+    for j in range(rls.prior.shape[0]):
+        rls.covariance[index, j] = 0.0
+        rls.covariance[j, index] = 0.0
+    rls.covariance[index, index] = rls.prior[index]
+
+
+@outline
+def reset_all(rls: LeastSquares, n: int) -> None:
+    """`reset` every live regressor, as after a change in the plant."""
+    for i in range(n):
+        for j in range(n):
+            rls.covariance[i, j] = 0.0
+        rls.covariance[i, i] = rls.prior[i]
