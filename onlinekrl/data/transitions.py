@@ -1,11 +1,14 @@
 """A checked batch of transitions."""
 
-from typing import Any
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _FIELDS = ("obs", "actions", "rewards", "next_obs", "terminated", "truncated")
+Source = str | Callable[[Any], ArrayLike]  # A column's name, or a function of the columns.
 
 
 class Transitions:
@@ -44,6 +47,71 @@ class Transitions:
         self.terminated = _flags("terminated", terminated, n)
         breaks = np.append((self.next_obs[:-1] != self.obs[1:]).any(axis=1), True)
         self.truncated = (_flags("truncated", truncated, n) | breaks) & ~self.terminated
+
+    @classmethod
+    def from_csv(
+        cls,
+        path: str | os.PathLike[str],
+        state: Source | Sequence[Source],
+        action: Source | Sequence[Source],
+        reward: Source,
+        *,
+        next_state: Source | Sequence[Source] | None = None,
+        episode: str | Literal[False] | None = None,
+        terminated: Source | Literal[False] | None = None,
+        truncated: Source | Literal[False] | None = None,
+        time: str | None = None,
+        max_gap: float | None = None,
+        reward_row: Literal["same", "next"] = "same",
+        levels: ArrayLike | None = None,
+        nearest: bool = False,
+        split: bool = False,
+        decimal: Literal[".", ","] | None = None,
+        encoding: str = "utf-8-sig",
+    ) -> "Transitions":
+        """Read a log with one row for each sample, oldest first. Each row and the next make a transition.
+
+        Args:
+            state, action, reward: Column names, in any letter case, or functions of whole columns such as
+                `lambda c: -abs(c["pos"])`. A row's action is the one applied in that row's state.
+            next_state: For a file with a whole transition in each row, the state reached.
+            episode: A column whose label changes between episodes.
+            terminated, truncated: Flags on an episode's last row: a terminal state, or merely the end of the record.
+                These two and `episode` default to a column of that very name, if there is one. `False` ignores it.
+            time: A column of numbers, dates or clock times. A gap in it ends an episode.
+            max_gap: The longest step that is not a gap, in the column's units or seconds. By default, 1.5 times the
+                median step.
+            reward_row: `"same"` if the reward and `terminated` of a step stand beside its action, or `"next"` if they
+                stand a row later, beside the state reached.
+            levels: The values that the action may take. Any other is a bad cell, unless `nearest` rounds it.
+            split: End the episode at a bad row and warn, instead of raising.
+            decimal: The decimal mark. By default, it is found from the numbers.
+            encoding: The file's text encoding.
+
+        Raises:
+            ValueError: Naming the missing column, or the row and column of the first bad cell.
+        """
+        from onlinekrl.data.reading import read_log  # Imports pandas.
+
+        arrays = read_log(
+            path,
+            state=state,
+            action=action,
+            reward=reward,
+            next_state=next_state,
+            episode=episode,
+            terminated=terminated,
+            truncated=truncated,
+            time=time,
+            max_gap=max_gap,
+            reward_row=reward_row,
+            levels=levels,
+            nearest=nearest,
+            split=split,
+            decimal=decimal,
+            encoding=encoding,
+        )
+        return cls(*arrays)
 
     @property
     def n_inputs(self) -> int:
