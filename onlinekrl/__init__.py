@@ -1,5 +1,23 @@
 """Controllers learned online with kernel methods."""
 
+from onlinekrl import jit, plants
+from onlinekrl.checkpoint import CheckpointError
 from onlinekrl.data import Transitions
+from onlinekrl.learners.base import load
+from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
+from onlinekrl.plants import Plant
+from onlinekrl.training import History, evaluate, train
 
-__all__ = ["Transitions"]
+__all__ = [
+    "CheckpointError",
+    "History",
+    "Plant",
+    "Transitions",
+    "TrueOnlineSarsa",
+    "TrueOnlineTD",
+    "evaluate",
+    "jit",
+    "load",
+    "plants",
+    "train",
+]

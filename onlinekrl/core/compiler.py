@@ -3,19 +3,48 @@
 import functools
 import hashlib
 import inspect
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload, register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+class _Fragment(JITCodeLibrary):
+    """Code that is only ever linked into a caller.
+
+    Numba would optimise it and emit machine code at every level of nesting, which doubles the time to compile.
+    """
+
+    codegen = types.SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _FragmentCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _Fragment(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
 # Without the runtime (`_nrt`) there is no reference counting, and code that allocates does not compile.
-_STRICT = {"_nrt": False, "error_model": "numpy", "fastmath": False}
-_INLINE = _STRICT | {"forceinline": True, "no_cfunc_wrapper": True}
+_STRICT = {"_nrt": False, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
+_OUTLINE = _STRICT | {"pipeline_class": _FragmentCompiler, "forceinline": False}
+_INLINE = _OUTLINE | {"forceinline": True}
 
 
 @functools.cache
@@ -62,7 +91,7 @@ def inline(function: F) -> F:
 
 def outline(function: F) -> F:
     """Like `inline`, but called: for rare paths, and for large functions with several callers."""
-    return register_jitable(**_STRICT, no_cfunc_wrapper=True)(function)
+    return register_jitable(**_OUTLINE)(function)
 
 
 def allocating(function: F) -> F:
@@ -77,7 +106,7 @@ def by_type(stub: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
 
 def compiled(function: Callable[..., Any]) -> Any:
     """A cached function that Python can call. It cannot allocate or return an array, and it holds the GIL."""
-    return _cached(function, _STRICT | {"no_cfunc_wrapper": True})
+    return _cached(function, _STRICT)
 
 
 def batch(function: Callable[..., Any]) -> Any:

@@ -1,0 +1,194 @@
+"""The online dictionary, and its selective Gaussian features exp(-d^2 / 2), with d in widths.
+
+Centres are kept in raw units, in blocks of `LANES`; slot s is lane s % LANES of block s // LANES. Each block has a
+bounding box, so a state is compared only with the blocks that can give it a feature. `growth` adds the centres.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.lanes import (
+    LANES,
+    Lanes,
+    at_most,
+    exp,
+    first_lane,
+    fma,
+    load,
+    maximum,
+    minimum,
+    nearest_integer,
+    smallest,
+    splat,
+    store,
+    total,
+    zero_if_above,
+)
+from onlinekrl.core.memory import Array, Record, record, zeros
+from onlinekrl.core.scale import Scale, leaves_constant
+
+FAR = 1e300  # Squared distances are capped here, which keeps them below those of vacant slots.
+FAINTEST = 1e-30  # Kernel values under this count as 0.
+VACANCY, LAST_USED, COORDINATES = range(3)  # Rows of a block. A vacant slot has inf in the first two.
+MIDDLES = 1  # The boxes' rows are their vacancy, then a middle and a half-extent for each input.
+
+
+class Dictionary(NamedTuple):
+    """`info.count` centres in the first `info.blocks` blocks."""
+
+    info: Record
+    scale: Scale
+    centers: Array  # (blocks, 2 + inputs, LANES)
+    boxes: Array  # (groups, 1 + 2 inputs, LANES): block b's box is lane b % LANES of group b // LANES.
+
+
+class Features(NamedTuple):
+    """A sparse feature vector: `values[k]` belongs to block `blocks[k]`, for k < `info.count`.
+
+    `info.distance2` is the squared distance to the nearest centre (inf if there is none), `info.nearest` that centre's
+    slot, and `info.energy` the vector's squared norm.
+    """
+
+    info: Record
+    blocks: Array
+    values: Array
+
+
+def new_dictionary(
+    scale: Scale, capacity: int, threshold: float, cutoff: float, normalize: bool = True, packed: bool = False
+) -> Dictionary:
+    """An empty dictionary.
+
+    A state becomes a centre when 2 - 2 k to its nearest centre exceeds `threshold`. A kernel value under `cutoff` times
+    the nearest centre's gives no feature. If `packed`, centres fill slots 0, 1, ... and never move; otherwise spare
+    blocks let neighbours stay together, which is what makes a large dictionary fast.
+    """
+    n_inputs, packed = len(scale.axes), packed or capacity <= 8 * LANES
+    blocks = math.ceil(capacity / LANES * (1.0 if packed else 1.25))
+    centers, boxes = zeros(blocks, 2 + n_inputs, LANES), zeros(math.ceil(blocks / LANES), 1 + 2 * n_inputs, LANES)
+    centers[:, :COORDINATES] = boxes[:, VACANCY] = np.inf
+    spacing2, reach2 = -2.0 * math.log1p(-threshold / 2.0), -2.0 * math.log(max(cutoff, FAINTEST))
+    info = record(
+        count=0, blocks=0, capacity=capacity, spacing2=spacing2, reach2=reach2, normalize=normalize, packed=packed
+    )
+    return Dictionary(info, scale, centers, boxes)
+
+
+def new_features(dictionary: Dictionary) -> Features:
+    """Room for any feature vector of `dictionary`."""
+    blocks = len(dictionary.centers)
+    info = record(count=0, nearest=0, distance2=np.inf, energy=0.0)
+    return Features(info, zeros(blocks, dtype=np.int64), zeros(blocks, LANES))
+
+
+def live_slots(dictionary: Dictionary) -> Array:
+    """The slots that hold a centre."""
+    return np.flatnonzero(dictionary.centers[:, VACANCY] == 0.0)
+
+
+def by_center(dictionary: Dictionary, rows: Array) -> Array:
+    """A copy of `rows`, laid out as (blocks, rows, LANES), with one row for each live centre."""
+    block, lane = np.divmod(live_slots(dictionary), LANES)
+    return rows[block, :, lane]
+
+
+@inline
+def offset(axis: Record, value: float, others: Lanes) -> Lanes:
+    """`value - others` along one input, the short way round if it is periodic."""
+    difference = value - others
+    if axis.period > 0.0:
+        difference = fma(nearest_integer(difference * (1.0 / axis.period)), -axis.period, difference)
+    return difference
+
+
+@inline
+def box_gaps(d: Dictionary, x: Array, group: int) -> Lanes:
+    """For a group of blocks, lower bounds on the squared distance from x to their centres."""
+    gap2 = splat(0.0)
+    for i in range(len(x)):
+        axis = d.scale.axes[i]
+        middle, half = load(d.boxes, (group, MIDDLES + 2 * i)), load(d.boxes, (group, MIDDLES + 2 * i + 1))
+        gap = maximum(abs(offset(axis, x[i], middle)) - half, 0.0) * axis.inverse_width
+        gap2 = fma(gap, gap, gap2)
+    return minimum(gap2, FAR) + load(d.boxes, (group, VACANCY))
+
+
+@inline
+def _measure(d: Dictionary, x: Array, f: Features, limit: float) -> tuple[int, float]:
+    """List in f the blocks whose box is within `limit`, with their squared distances. Returns the count and least."""
+    count = 0
+    for group in range((d.info.blocks + LANES - 1) // LANES):
+        near = at_most(box_gaps(d, x, group), limit)
+        while near:
+            f.blocks[count] = group * LANES + first_lane(near)
+            count += 1
+            near &= near - 1
+    least = splat(np.inf)
+    for k in range(count):
+        block, distance2 = f.blocks[k], splat(0.0)
+        for i in range(len(x)):
+            axis = d.scale.axes[i]
+            step = offset(axis, x[i], load(d.centers, (block, COORDINATES + i))) * axis.inverse_width
+            distance2 = fma(step, step, distance2)
+        distance2 = minimum(distance2, FAR) + load(d.centers, (block, VACANCY))
+        store(f.values, k, distance2)
+        least = minimum(least, distance2)
+    return count, smallest(least)
+
+
+@inline
+def locate_inline(d: Dictionary, x: Array, f: Features) -> None:
+    """Write the features of x to f. The dictionary does not change."""
+    limit = d.info.spacing2 + d.info.reach2  # Enough, unless x is far enough from all centres to become one.
+    while True:
+        measured, nearest2 = _measure(d, x, f, limit)
+        needed = min(nearest2 + d.info.reach2, FAR)
+        if needed <= limit:
+            break
+        limit = needed
+    count = 0
+    for k in range(measured):
+        block, distance2 = f.blocks[k], load(f.values, k)
+        f.blocks[count] = block
+        store(f.values, count, distance2)
+        count += at_most(distance2, needed) != 0
+        hit = at_most(distance2, nearest2)
+        if hit:
+            f.info.nearest = block * LANES + first_lane(hit)
+    shift = nearest2 if d.info.normalize else 0.0
+    limit = min(needed, shift - 2.0 * math.log(FAINTEST))
+    mass = energy = splat(0.0)
+    for k in range(count):
+        distance2 = load(f.values, k)
+        kernel = zero_if_above(exp((shift - minimum(distance2, limit)) * 0.5), distance2, limit)
+        store(f.values, k, kernel)
+        mass, energy = mass + kernel, fma(kernel, kernel, energy)
+    factor = 1.0 / total(mass) if d.info.normalize and count else 1.0
+    for k in range(count):
+        store(f.values, k, load(f.values, k) * factor)
+    f.info.count, f.info.distance2, f.info.energy = count, nearest2, total(energy) * factor * factor
+
+
+@outline
+def locate(d: Dictionary, x: Array, f: Features) -> None:
+    """`locate_inline` as a call: a little slower, and much quicker to compile. For all but the hottest path."""
+    locate_inline(d, x, f)
+
+
+@inline
+def distance(d: Dictionary, x: Array, f: Features) -> float:
+    """The distance from x to the nearest centre, in widths; f is overwritten."""
+    locate(d, x, f)
+    return np.inf if leaves_constant(d.scale, x) else math.sqrt(f.info.distance2)
+
+
+@inline
+def copy_features(source: Features, target: Features) -> None:
+    """`target = source`."""
+    for k in range(source.info.count):
+        target.blocks[k] = source.blocks[k]
+        store(target.values, k, load(source.values, k))
+    target.info.count, target.info.energy = source.info.count, source.info.energy

@@ -1,0 +1,197 @@
+"""A SIMD value of `LANES` doubles for compiled code.
+
+Arrays whose last axis has length `LANES` are read with `load` and written with `store`. Values support `+ - * /` and
+`abs`, and a scalar stands for itself in every lane. No operation is reordered, so results do not depend on where a
+function was inlined.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from onlinekrl.core.compiler import by_type, inline
+
+LANE_BITS = 4
+LANES = 1 << LANE_BITS
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+
+Lanes = Any  # The annotation for a SIMD value.
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+_LANES = _LanesType()
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), len(order)), list(order)))
+
+
+def _llvm(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64"), vectors)
+
+
+def _typed(result: Any, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """The signature and code of an operation `emit(builder, *vectors)`, with scalars broadcast."""
+
+    def broadcast(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+        if kind == _LANES:
+            return value
+        scalar = context.cast(builder, value, kind, types.float64)
+        return _shuffle(builder, builder.insert_element(_VECTOR(None), scalar, ir.IntType(32)(0)), [0] * LANES)
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *(broadcast(context, builder, *pair) for pair in zip(values, signature.args, strict=True)))
+
+    return result(*kinds), codegen
+
+
+def _unary(emit: Callable[..., Any], result: Any = _LANES) -> Any:
+    return intrinsic(lambda _, a: _typed(result, (a,), emit))
+
+
+def _binary(emit: Callable[..., Any], result: Any = _LANES) -> Any:
+    return intrinsic(lambda _, a, b: _typed(result, (a, b), emit))
+
+
+def _ternary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a, b, c: _typed(_LANES, (a, b, c), emit))
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        while (size := vector.type.count) > 1:
+            halves = (_shuffle(builder, vector, part) for part in (range(size // 2), range(size // 2, size)))
+            vector = combine(builder, *halves)
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return _unary(emit, types.float64)
+
+
+def _at_most(builder: Any, a: Any, b: Any) -> Any:
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(LANES)), ir.IntType(64))
+
+
+def _add_to_exponent(builder: Any, value: Any, shifted: Any) -> Any:
+    exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _INTEGERS([52] * LANES))
+    return builder.bitcast(builder.add(builder.bitcast(value, _INTEGERS), exponent), _VECTOR)
+
+
+splat = _unary(lambda builder, a: a)
+"""`splat(x)`: the scalar x in every lane."""
+nearest_integer = _unary(lambda builder, a: _llvm(builder, "rint", a))
+minimum = _binary(_smaller)
+maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+fma = _ternary(lambda builder, a, b, c: _llvm(builder, "fmuladd", a, b, c))
+"""`fma(a, b, c)`: a b + c."""
+zero_if_above = _ternary(lambda builder, x, a, b: builder.select(builder.fcmp_ordered(">", a, b), _VECTOR(None), x))
+"""`zero_if_above(x, a, b)`: x, but 0 in the lanes where a > b."""
+at_most = _binary(_at_most, types.int64)
+"""`at_most(a, b)`: an integer whose bit i is set if a <= b in lane i."""
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+smallest = _reduction(_smaller)
+_magnitude = _unary(lambda builder, a: _llvm(builder, "fabs", a))
+_scale_by_power = _binary(_add_to_exponent)
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b))
+    by_type(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+by_type(abs)(lambda a: (lambda a: _magnitude(a)) if a == _LANES else None)
+
+
+def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    index = [*cgutils.unpack_tuple(builder, values[1])] if isinstance(kinds[1], types.BaseTuple) else [values[1]]
+    shape = cgutils.unpack_tuple(builder, array.shape)
+    offset = ir.IntType(64)(0)
+    for axis, position in enumerate(index):
+        if context.enable_boundscheck:
+            cgutils.do_boundscheck(context, builder, position, shape[axis], axis)
+        offset = builder.add(builder.mul(offset, shape[axis]), position)
+    if context.enable_boundscheck:
+        cgutils.do_boundscheck(context, builder, ir.IntType(64)(LANES - 1), shape[-1], len(index))
+    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [offset])
+
+
+def _addressable(array: Any, index: Any) -> bool:
+    rank = len(index) if isinstance(index, types.BaseTuple) else 1
+    return array.dtype == types.float64 and array.layout == "C" and array.ndim == rank + 1
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """`array[index]` as a SIMD value. `index` is an integer or a tuple, and covers every axis but the last."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args, values), align=8)
+
+    return (_LANES(array, index), codegen) if _addressable(array, index) else None
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """`array[index] = value`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, signature.args, values), align=8)
+        return context.get_dummy_value()
+
+    return (types.none(array, index, value), codegen) if _addressable(array, index) and value == _LANES else None
+
+
+@intrinsic
+def first_lane(_: Any, bits: Any) -> Any:
+    """The lowest lane set in a result of `at_most`."""
+    return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(values[0], cgutils.false_bit)
+
+
+_ROUNDER = 1.5 * 2.0**52  # Adding this leaves a number's nearest integer in the low bits.
+_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
+_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+_TAYLOR = tuple(1.0 / math.factorial(power) for power in range(13))
+
+
+@inline
+def exp(x: Lanes) -> Lanes:
+    """exp(x) for x in [-700, 700], to a relative error under 1e-15."""
+    shifted = fma(x, 1.4426950408889634, _ROUNDER)
+    power = shifted - _ROUNDER
+    r = fma(power, -_LN2_LOW, fma(power, -_LN2_HIGH, x))
+    c, r2 = _TAYLOR, r * r  # Even and odd powers apart: two short dependency chains in place of one long one.
+    even = fma(fma(fma(fma(fma(c[12], r2, c[10]), r2, c[8]), r2, c[6]), r2, c[4]), r2, c[2])
+    odd = fma(fma(fma(fma(c[11], r2, c[9]), r2, c[7]), r2, c[5]), r2, c[3])
+    return _scale_by_power(fma(fma(odd, r, even), r2, r) + 1.0, shifted)
+
+
+@inline
+def flush(x: Lanes) -> Lanes:
+    """x without the values under 1e-30, which would decay into slow subnormal numbers."""
+    return zero_if_above(x, 1e-30, abs(x))

@@ -1,0 +1,136 @@
+"""The handle through which Python, the compiled training loop and users' own loops all reach `protocol.serve`."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from onlinekrl.core.compiler import compiled, inline
+from onlinekrl.core.memory import Array
+from onlinekrl.core.pointers import ANY_OBJECT, Callee, Pinned, fetch, identity, native_address, peek, pin, pinned_value
+from onlinekrl.core.protocol import ACT, NOT_APPLIED, Buffers, serve
+
+UNREAD = -1
+_REQUEST = (types.int64, types.float64, types.boolean, types.boolean, types.int64)
+_call = Callee(types.int64(types.int64, *_REQUEST)).call
+
+
+class Link(NamedTuple):
+    """Any learner, as compiled code sees it. Every learner's link has the same Numba type."""
+
+    serve: int
+    state: int
+    buffers: Buffers
+    levels: Array  # (actions, action size); no rows if actions are continuous.
+    known: tuple[int, int, int]  # The addresses of `np.ndarray` and of the float64 and float32 dtypes.
+
+
+class State(NamedTuple):
+    """A learner for the functions of `onlinekrl.jit`. It is opaque: its fields may change in any release."""
+
+    link: Link
+    declared: Array  # The actions as they are returned: one axis if they are numbers, two if they are arrays.
+    memory: Array
+
+    def __reduce__(self) -> Any:
+        return _connect_copy, (pinned_value(self.memory), self.declared)
+
+
+def connect(core: Any, declared: Array) -> State:
+    """Compile a learner's rules, or load them from the cache, and return the handle on its state `core`."""
+    memory, buffers = pin(core), core.port.scratch
+    address = native_address(serve, types.int64(Pinned(numba.typeof(core)), *_REQUEST))
+    levels = np.array(declared, float).reshape(len(declared), len(buffers.action))
+    known = (id(np.ndarray), id(np.dtype(np.float64)), id(np.dtype(np.float32)))
+    return State(Link(address, memory.ctypes.data, buffers, levels, known), declared, memory)
+
+
+def _writable_copy(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value)(*map(_writable_copy, value))
+    return np.array([value], value.dtype)[0] if isinstance(value, np.void) else np.array(value)
+
+
+def _connect_copy(core: Any, declared: Array) -> State:
+    return connect(_writable_copy(core), np.array(declared))
+
+
+@inline
+def send(link: Link, request: int, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
+    """Serve a request on the observation in the link's buffers."""
+    return _call(link.serve, (link.state, request, reward, terminated, truncated, applied))
+
+
+@inline
+def write_action(link: Link, index: int) -> None:
+    """Make the action buffer hold the action just chosen, whichever kind of learner chose it."""
+    if len(link.levels):
+        for j in range(len(link.buffers.action)):
+            link.buffers.action[j] = link.levels[index, j]
+
+
+@inline
+def applied_index(link: Link) -> int:
+    """Check the action in the `applied` buffer, and return what `Rules.advance` expects for it."""
+    applied, levels = link.buffers.applied, link.levels
+    best, least = 0, np.inf if len(levels) else 0.0
+    for j in range(len(applied)):
+        if not abs(applied[j]) <= 1e100:
+            raise ValueError("the applied action must be finite (no NaN or infinity)")
+    for index in range(len(levels)):
+        gap = 0.0
+        for j in range(len(applied)):
+            error = abs(applied[j] - levels[index, j])
+            gap += error if error <= 2e-7 * abs(applied[j]) else np.inf  # A level may have been through float32.
+        if gap < least:
+            best, least = index, gap
+    if least == np.inf:
+        raise ValueError("the applied action must be one of the declared actions")
+    return best
+
+
+_TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__  # Offsets in NumPy's `PyArrayObject`, part of its ABI.
+_RANK, _SHAPE, _STRIDES, _DTYPE = _DATA + 8, _DATA + 16, _DATA + 24, _DATA + 40
+
+
+@compiled
+def _from_python(address: Any, request: int, obs: Any, reward: float, ended: bool, cut: bool, applied: bool) -> int:
+    """`send`, for an `obs` that is a 1-D float array of the right length; otherwise `UNREAD`, with nothing done."""
+    link, array = fetch(address), identity(obs)
+    x, (ndarray, double, single) = link.buffers.obs, link.known
+    if peek(array + _TYPE, np.int64) != ndarray or peek(array + _RANK, np.int32) != 1:
+        return UNREAD
+    dtype = peek(array + _DTYPE, np.int64)
+    if peek(peek(array + _SHAPE, np.int64), np.int64) != len(x) or (dtype != double and dtype != single):
+        return UNREAD
+    data, stride = peek(array + _DATA, np.int64), peek(peek(array + _STRIDES, np.int64), np.int64)
+    for i in range(len(x)):
+        x[i] = peek(data + i * stride, np.float64) if dtype == double else peek(data + i * stride, np.float32)
+    return send(link, request, reward, ended, cut, applied_index(link) if applied else NOT_APPLIED)
+
+
+@compiled
+def _for_each(address: Any, request: int, batch: Array, out: Array) -> None:
+    """One row of `out` for each row of `batch`: its greedy action, its values or its novelty."""
+    link = fetch(address)
+    source = link.buffers.action if request == ACT else link.buffers.values
+    for row in range(len(batch)):
+        for i in range(batch.shape[1]):
+            link.buffers.obs[i] = batch[row, i]
+        index = send(link, request, 0.0, False, False, NOT_APPLIED)
+        if request == ACT and len(link.levels):
+            out[row, 0] = index
+        else:
+            for j in range(out.shape[1]):
+                out[row, j] = source[j]
+
+
+@functools.cache
+def entry_points(link_type: Any) -> tuple[Any, Any]:
+    """`_from_python` and `_for_each` without Numba's dispatcher, and so without any check of the arguments' types."""
+    start = (Pinned(link_type), types.int64)
+    matrix = types.float64[:, ::1]
+    one = _from_python.compile((*start, ANY_OBJECT, types.float64, types.boolean, types.boolean, types.boolean))
+    return one, _for_each.compile((*start, matrix.copy(readonly=True), matrix))

@@ -1,0 +1,162 @@
+"""Kernel true online Sarsa(lambda): Algorithm 1 of Zhu et al. (2017), for action values.
+
+docs/papers/zhu2017-sarsa.md lists the corrections to the printed algorithm and what the defaults add to it.
+"""
+
+from typing import NamedTuple
+
+from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.dictionary import Dictionary, Features, copy_features, distance, locate, locate_inline, new_features
+from onlinekrl.core.exploration import best, epsilon_greedy, gibbs
+from onlinekrl.core.growth import is_new
+from onlinekrl.core.memory import Array, Record, record, zeros
+from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
+from onlinekrl.core.scale import observe
+from onlinekrl.core.table import BONUS, VALUE, Table, clear_trace, estimate, estimate_value, grow, learn, redo_bootstrap
+
+
+class Work(NamedTuple):
+    """What is known of the state just observed."""
+
+    features: Features
+    estimates: Array
+    scores: Array
+
+
+class Sarsa(NamedTuple):
+    """`info.action` was chosen in the state whose features are `pending`. The last update assumed `info.expected`."""
+
+    port: Port
+    info: Record
+    dictionary: Dictionary
+    table: Table
+    pending: Features
+    scratch: Work
+
+
+def new_sarsa(
+    port: Port,
+    dictionary: Dictionary,
+    table: Table,
+    epsilon: float,
+    half_life: float,
+    optimism: float,
+    temperature: float = 0.0,
+    use_gibbs: bool = False,
+    overrides_last: bool = False,
+) -> Sarsa:
+    """Exploration is `epsilon / (1 + steps / half_life)`. A Gibbs `temperature` of 0 follows it and the TD errors.
+
+    An update bootstraps from the action just chosen, and is redone if another is applied. With `overrides_last`, the
+    update after an override bootstraps from the overriding action, so that values do not flicker while it lasts.
+    """
+    info = record(
+        epsilon=float(epsilon),
+        half_life=float(half_life),
+        optimism=float(optimism),
+        temperature=float(temperature),
+        use_gibbs=use_gibbs,
+        overrides_last=overrides_last,
+        action=0,
+        expected=0,
+        steps=0,
+        bonus_height=0.0,
+        typical_error=0.0,
+        loss_share=0.25,
+    )
+    n_actions = table.estimates.shape[1]
+    work = Work(new_features(dictionary), zeros(2, n_actions), zeros(n_actions))
+    return Sarsa(port, info, dictionary, table, new_features(dictionary), work)
+
+
+@inline
+def _choose(s: Sarsa) -> int:
+    """Explore on Q plus the bonus, whose height is set by the rewards seen so far."""
+    info, estimates, scores = s.info, s.scratch.estimates, s.scratch.scores
+    height = info.optimism * (info.bonus_height if info.bonus_height > 0.0 else 1.0)
+    for action in range(len(scores)):
+        scores[action] = estimates[VALUE, action] + height * estimates[BONUS, action]
+    epsilon = info.epsilon * info.half_life / (info.half_life + info.steps)
+    if info.use_gibbs:
+        return gibbs(scores, info.temperature if info.temperature > 0.0 else epsilon * info.typical_error, s.port.rng)
+    return epsilon_greedy(scores, epsilon, s.port.rng)
+
+
+@inline
+def _note_reward(s: Sarsa, reward: float, terminated: bool) -> None:
+    horizon = 1.0 if terminated else 1.0 / max(1.0 - s.table.info.gamma, 1e-3)
+    s.info.bonus_height = max(s.info.bonus_height, horizon * max(reward, -s.info.loss_share * reward))
+
+
+@inline
+def _move_on(s: Sarsa, x: Array, action: int, expected: int) -> None:
+    """Lines 15-23: grow the dictionary if x is new, and make x the state that the next transition starts from."""
+    for other in range(len(s.scratch.scores)):
+        s.table.estimates[VALUE, other] = s.scratch.estimates[VALUE, other]
+        s.table.estimates[BONUS, other] = s.scratch.estimates[BONUS, other]
+    if is_new(s.dictionary, s.scratch.features):
+        grow(s.table, s.dictionary, x, s.scratch.features)
+    copy_features(s.scratch.features, s.pending)
+    s.info.action, s.info.expected = action, expected
+
+
+@outline
+def begin(s: Sarsa, x: Array) -> int:
+    """Lines 5-7."""
+    observe(s.dictionary.scale, x)
+    clear_trace(s.table, s.dictionary)
+    locate(s.dictionary, x, s.scratch.features)
+    estimate(s.table, s.scratch.features, s.scratch.estimates)
+    if s.dictionary.info.count == 0:
+        for action in range(len(s.scratch.scores)):
+            s.scratch.estimates[BONUS, action] = 1.0
+    action = _choose(s)
+    _move_on(s, x, action, action)
+    return action
+
+
+@inline
+def advance(s: Sarsa, x: Array, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
+    """Lines 9-23: the last action led to x."""
+    info, table, estimates = s.info, s.table, s.scratch.estimates
+    taken = info.action if applied == NOT_APPLIED else applied
+    if taken != info.expected:
+        redo_bootstrap(table, s.dictionary, info.expected, taken)
+    _note_reward(s, reward, terminated)
+    observe(s.dictionary.scale, x)
+    locate_inline(s.dictionary, x, s.scratch.features)
+    estimate(table, s.scratch.features, estimates)
+    action = _choose(s)
+    expected = taken if info.overrides_last and taken != info.action else action
+    discount = 0.0 if terminated else table.info.gamma
+    value_target, bonus_target = reward + discount * estimates[VALUE, expected], discount * estimates[BONUS, expected]
+    s.port.info.td_error = error = learn(table, s.dictionary, s.pending, taken, value_target, bonus_target)
+    info.typical_error += 0.01 * (abs(error) - info.typical_error)
+    info.steps += 1
+    if not (terminated or truncated):
+        _move_on(s, x, action, expected)
+    return action
+
+
+@inline
+def values(s: Sarsa, x: Array, out: Array) -> None:
+    """Q of each action."""
+    locate(s.dictionary, x, s.scratch.features)
+    for action in range(len(out)):
+        out[action] = estimate_value(s.table, s.scratch.features, action)
+
+
+@inline
+def greedy(s: Sarsa, x: Array) -> int:
+    """The first action with the highest Q."""
+    values(s, x, s.scratch.scores)
+    return best(s.scratch.scores)
+
+
+@inline
+def novelty(s: Sarsa, x: Array) -> float:
+    """The distance to the nearest centre, in widths."""
+    return distance(s.dictionary, x, s.scratch.features)
+
+
+RULES[Sarsa] = Rules(begin, advance, greedy, values, novelty)

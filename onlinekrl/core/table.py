@@ -1,0 +1,200 @@
+"""Linear action values with their eligibility trace, and the true online TD(lambda) update.
+
+Two value functions share the trace: Q learns from the reward, and the bonus U learns from a reward of 0, so it falls
+from 1 wherever the learner has been. A step touches only the blocks that have a feature. For any other block it records
+what is owed: its true trace is `decay * e`, and its true weights are `w + gain * e`. This is exact.
+"""
+
+import math
+from typing import NamedTuple
+
+from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.dictionary import Dictionary, Features, by_center, locate
+from onlinekrl.core.growth import admit
+from onlinekrl.core.lanes import LANE_BITS, LANES, flush, fma, load, splat, store, total
+from onlinekrl.core.memory import Array, Record, record, zeros
+
+VALUE, BONUS, TRACE, PER_ACTION = range(4)  # Action a's rows start at PER_ACTION * a. The last row counts visits.
+VALUE_GAIN, BONUS_GAIN, DECAY = range(3)
+
+
+class Table(NamedTuple):
+    """The weights over one dictionary."""
+
+    info: Record
+    rows: Array  # (blocks, 3 actions + 1, LANES)
+    owed: Array  # (groups, 3, LANES): block b's is lane b % LANES of group b // LANES.
+    estimates: Array  # (2, actions): Q and U of the state from which the next transition starts.
+
+
+def new_table(
+    dictionary: Dictionary,
+    n_actions: int,
+    gamma: float,
+    lam: float,
+    step_size: float,
+    patience: float = math.inf,
+    slowest: float = 1.0,
+    sharing: float = 0.0,
+    dutch: bool = True,
+) -> Table:
+    """A table of zeros.
+
+    The step size is `step_size / (f . f)`, divided by sqrt(1 + visits / patience) until that reaches `slowest`. Each
+    update reaches the other actions too, times `sharing`. `dutch=False` gives the accumulating trace.
+    """
+    info = record(
+        gamma=float(gamma),
+        lam=float(lam),
+        step_size=float(step_size),
+        patience=float(patience),
+        slowest=float(slowest),
+        sharing=float(sharing),
+        dutch=dutch,
+        alpha=0.0,
+    )
+    rows = zeros(len(dictionary.centers), PER_ACTION * n_actions + 1, LANES)
+    return Table(info, rows, zeros(len(dictionary.boxes), 3, LANES), zeros(2, n_actions))
+
+
+def value_weights(table: Table, dictionary: Dictionary) -> Array:
+    """Q's weights, shaped (centres, actions)."""
+    gain = table.owed[:, VALUE_GAIN].reshape(-1, 1, 1)[: len(table.rows)]
+    return by_center(dictionary, table.rows[:, VALUE:-1:PER_ACTION] + gain * table.rows[:, TRACE:-1:PER_ACTION])
+
+
+@inline
+def _owed(t: Table, block: int) -> tuple[float, float, float]:
+    group, lane = block >> LANE_BITS, block & (LANES - 1)
+    return t.owed[group, VALUE_GAIN, lane], t.owed[group, BONUS_GAIN, lane], t.owed[group, DECAY, lane]
+
+
+@inline
+def _set_owed(t: Table, block: int, value_gain: float, bonus_gain: float, decay: float) -> None:
+    group, lane = block >> LANE_BITS, block & (LANES - 1)
+    t.owed[group, VALUE_GAIN, lane], t.owed[group, BONUS_GAIN, lane] = value_gain, bonus_gain
+    t.owed[group, DECAY, lane] = decay
+
+
+@inline
+def _read(t: Table, f: Features, action: int) -> tuple[float, float, float, float]:
+    """The products of f with one action's Q weights, U weights and trace, and with the visit counts."""
+    value = bonus = overlap = visits = splat(0.0)
+    row = PER_ACTION * action
+    for k in range(f.info.count):
+        block, feature = f.blocks[k], load(f.values, k)
+        value_gain, bonus_gain, decay = _owed(t, block)
+        trace = load(t.rows, (block, row + TRACE))
+        value = fma(fma(value_gain, trace, load(t.rows, (block, row + VALUE))), feature, value)
+        bonus = fma(fma(bonus_gain, trace, load(t.rows, (block, row + BONUS))), feature, bonus)
+        overlap = fma(trace * decay, feature, overlap)
+        visits = fma(load(t.rows, (block, t.rows.shape[1] - 1)), feature, visits)
+    return total(value), total(bonus), total(overlap), total(visits)
+
+
+@inline
+def estimate(t: Table, f: Features, out: Array) -> None:
+    """Write Q and U of each action at f to `out`, shaped (2, actions)."""
+    for action in range(out.shape[1]):
+        out[VALUE, action], out[BONUS, action], _, _ = _read(t, f, action)
+
+
+@inline
+def estimate_value(t: Table, f: Features, action: int) -> float:
+    """Q of one action at f."""
+    return _read(t, f, action)[0]
+
+
+@inline
+def _owe(t: Table, d: Dictionary, fade: float, value_error: float, bonus_error: float) -> None:
+    """`e *= fade; w += error * e` for every block."""
+    for group in range((d.info.blocks + LANES - 1) // LANES):
+        decay = flush(load(t.owed, (group, DECAY)) * fade)
+        store(t.owed, (group, DECAY), decay)
+        store(t.owed, (group, VALUE_GAIN), fma(decay, value_error, load(t.owed, (group, VALUE_GAIN))))
+        store(t.owed, (group, BONUS_GAIN), fma(decay, bonus_error, load(t.owed, (group, BONUS_GAIN))))
+
+
+@inline
+def _add(t: Table, f: Features, action: int, to_trace: float, to_value: float, to_bonus: float) -> None:
+    """Settle the blocks of f, and add multiples of f to an action's trace and weights."""
+    for k in range(f.info.count):
+        block, feature = f.blocks[k], load(f.values, k)
+        value_gain, bonus_gain, decay = _owed(t, block)
+        shared = feature * t.info.sharing
+        for other in range(t.estimates.shape[1]):
+            row, part = PER_ACTION * other, feature if other == action else shared
+            trace = load(t.rows, (block, row + TRACE))
+            value = fma(value_gain, trace, load(t.rows, (block, row + VALUE)))
+            bonus = fma(bonus_gain, trace, load(t.rows, (block, row + BONUS)))
+            store(t.rows, (block, row + VALUE), fma(to_value, part, value))
+            store(t.rows, (block, row + BONUS), fma(to_bonus, part, bonus))
+            store(t.rows, (block, row + TRACE), flush(fma(to_trace, part, trace * decay)))
+        visits = (block, t.rows.shape[1] - 1)
+        store(t.rows, visits, load(t.rows, visits) + feature)
+        _set_owed(t, block, 0.0, 0.0, 1.0)
+
+
+@inline
+def _significant(error: float) -> float:
+    """Keeps values that tend to 0 from becoming slow subnormal numbers."""
+    return error if abs(error) > 1e-200 else 0.0
+
+
+@inline
+def learn(t: Table, d: Dictionary, f: Features, action: int, value_target: float, bonus_target: float) -> float:
+    """Lines 12-14 of Algorithm 1 in Zhu et al. (2017), for `action` taken at f. Returns the TD error.
+
+    `value_target` is r + gamma q'. With q_old the value of that action in `t.estimates`, and q its value now:
+
+        e  = gamma lam e + alpha (1 - gamma lam e . f) f
+        w += (r + gamma q' - q_old) e + alpha (q_old - q) f
+    """
+    info = t.info
+    value, bonus, overlap, visits = _read(t, f, action)
+    slowing = min(math.sqrt(1.0 + visits / info.patience), info.slowest)
+    alpha, fade = info.step_size / (max(f.info.energy, 1e-30) * slowing), info.gamma * info.lam
+    if info.dutch:
+        old_value, old_bonus, bump = t.estimates[VALUE, action], t.estimates[BONUS, action], 1.0 - fade * overlap
+    else:
+        old_value, old_bonus, bump = value, bonus, 1.0
+    value_error, bonus_error = _significant(value_target - old_value), _significant(bonus_target - old_bonus)
+    if not (abs(value_error) + abs(bonus_error) < 1e150 and abs(overlap) < 1e50):
+        raise FloatingPointError("learning has diverged: lower step_size, or leave it at None")
+    _owe(t, d, fade, value_error, bonus_error)
+    to_value = alpha * (bump * value_error + old_value - value)
+    to_bonus = alpha * (bump * bonus_error + old_bonus - bonus)
+    _add(t, f, action, alpha * bump, to_value, to_bonus)
+    info.alpha = alpha
+    return value_target - value
+
+
+@inline
+def clear_trace(t: Table, d: Dictionary) -> None:
+    """e = 0."""
+    _owe(t, d, 0.0, 0.0, 0.0)
+
+
+@inline
+def redo_bootstrap(t: Table, d: Dictionary, chosen: int, applied: int) -> None:
+    """Make the last update what it would have been had it bootstrapped from `applied`, not `chosen`."""
+    value_change = t.estimates[VALUE, applied] - t.estimates[VALUE, chosen]
+    bonus_change = t.estimates[BONUS, applied] - t.estimates[BONUS, chosen]
+    _owe(t, d, 1.0, t.info.gamma * value_change, t.info.gamma * bonus_change)
+
+
+@outline
+def grow(t: Table, d: Dictionary, x: Array, f: Features) -> None:
+    """Make x, located in f, a centre that starts at `t.estimates`, and locate x again."""
+    home = f.info.nearest // LANES
+    value_gain, bonus_gain, decay = _owed(t, home)
+    slot, offshoot = admit(d, x, f, t.rows)
+    _set_owed(t, offshoot, value_gain, bonus_gain, decay)
+    block, lane = slot // LANES, slot % LANES
+    inherited = 1.0 if d.info.normalize else 0.0  # Either way, the predictions at x stay about what they were.
+    for action in range(t.estimates.shape[1]):
+        t.rows[block, PER_ACTION * action + VALUE, lane] = inherited * t.estimates[VALUE, action]
+        t.rows[block, PER_ACTION * action + BONUS, lane] = inherited * t.estimates[BONUS, action]
+        t.rows[block, PER_ACTION * action + TRACE, lane] = 0.0
+    t.rows[block, -1, lane] = 0.0
+    locate(d, x, f)

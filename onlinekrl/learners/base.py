@@ -1,0 +1,270 @@
+"""What every learner shares: reading input, the episode calls, and saving."""
+
+import copy
+import inspect
+from typing import Any, ClassVar, Self
+
+import numba
+import numpy as np
+
+from onlinekrl import checkpoint, checks
+from onlinekrl.actions import Bounds, cut
+from onlinekrl.core import dictionary
+from onlinekrl.core.link import UNREAD, State, connect, entry_points
+from onlinekrl.core.memory import Array, saved_arrays
+from onlinekrl.core.pointers import pin
+from onlinekrl.core.protocol import ACT, NOVELTY, START, STEP, VALUES
+from onlinekrl.files import PathLike
+from onlinekrl.spaces import Interface, describe
+
+
+class Learner:
+    """A streaming learner around one compiled state. It serves one stream, from one thread at a time."""
+
+    kinds: ClassVar[dict[str, type["Learner"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Learner.kinds.setdefault(cls.__name__, cls)
+
+    def __init__(self, core: Any, actions: Array | Bounds, options: dict[str, Any]) -> None:
+        """`options` are the arguments that build this learner again; functions among them are not saved."""
+        self._core, self._info = core, core.port.info
+        self._options = {name: value if callable(value) else copy.deepcopy(value) for name, value in options.items()}
+        self._declared, buffers = actions, core.port.scratch
+        self._dtype: Any  # Of actions that are arrays; None if they are numbers.
+        if isinstance(actions, Bounds):
+            self._state = connect(core, np.zeros((0, len(buffers.action))))
+            self._choices, self._dtype = [buffers.action], actions.low.dtype
+        else:
+            self._state = connect(core, actions if actions.dtype.kind == "i" else actions.astype(float))
+            scalar = actions.ndim == 1
+            self._choices, self._dtype = (actions.tolist(), None) if scalar else (list(actions), actions.dtype)
+        self._link = pin(self._state.link)
+        self._address = self._link.ctypes.data
+        self._one, self._many = entry_points(numba.typeof(self._state.link))
+
+    def start(self, obs: Any) -> Any:
+        """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap."""
+        return self._action(self._send(START, obs))
+
+    def step(
+        self, obs: Any, reward: float, terminated: bool = False, truncated: bool = False, *, applied: Any = None
+    ) -> Any:
+        """Learn from the last action's result, and return the next action.
+
+        After `terminated` or `truncated` (a time limit) that action is not to be applied, and `start` must come next.
+        Pass `applied` if another action than the one last returned reached the plant.
+        """
+        if applied is not None:
+            self._set_applied(applied)
+        try:
+            index = self._one(self._address, STEP, obs, reward, terminated, truncated, applied is not None)
+        except TypeError:
+            raise TypeError(f"the reward must be one real number, not {reward!r:.80}") from None
+        if index == UNREAD:
+            index = self._one(
+                self._address, STEP, self._single(obs), reward, terminated, truncated, applied is not None
+            )
+        return self._choices[index] if self._dtype is None else self._choices[index].astype(self._dtype)
+
+    def values(self, obs: Any) -> Any:
+        """The value estimates of one observation, or of each row of a batch. The learner does not change."""
+        return self._ask(VALUES, obs, len(self._core.port.scratch.values))
+
+    def novelty(self, obs: Any) -> Any:
+        """The distance to the nearest centre, in widths, for one observation or a batch. Over about 2 is new ground."""
+        distances = self._ask(NOVELTY, obs, 1)
+        return distances[:, 0] if distances.ndim == 2 else distances.item()
+
+    @property
+    def learning(self) -> bool:
+        """Set to False to freeze the learner: `step` then acts greedily and learns nothing, until this is set back."""
+        return bool(self._info["learning"])
+
+    @learning.setter
+    def learning(self, value: bool) -> None:
+        self._info["learning"] = bool(value)
+
+    @property
+    def td_error(self) -> float:
+        """The temporal-difference error of the last step that learned."""
+        return float(self._info["td_error"])
+
+    @property
+    def n_steps(self) -> int:
+        """The count of steps learned from."""
+        return int(self._info["steps"])
+
+    @property
+    def n_inputs(self) -> int:
+        """The count of numbers in an observation."""
+        return len(self._core.port.scratch.obs)
+
+    @property
+    def n_centers(self) -> int:
+        """The size of the dictionary."""
+        return int(self._core.dictionary.info["count"])
+
+    @property
+    def centers(self) -> Array:
+        """A copy of the centres, one a row, in the user's units. Their order can change as the dictionary grows."""
+        return dictionary.by_center(self._core.dictionary, self._core.dictionary.centers[:, dictionary.COORDINATES :])
+
+    @property
+    def widths(self) -> Array:
+        """Each input's kernel width now; inf for an input that has not varied."""
+        with np.errstate(divide="ignore"):
+            return 1.0 / self._core.dictionary.scale.axes["inverse_width"]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that this learner was built with."""
+        return {name: value if callable(value) else copy.deepcopy(value) for name, value in self._options.items()}
+
+    @property
+    def state(self) -> State:
+        """The opaque handle that the functions of `onlinekrl.jit` take. They learn in place, in this learner."""
+        return self._state
+
+    def save(self, path: PathLike) -> None:
+        """Write a checkpoint that `onlinekrl.load` resumes exactly. An earlier file is replaced whole or not at all."""
+        options = {name: value for name, value in self._options.items() if not callable(value)}
+        functions = [name for name in self._options if name not in options]
+        checkpoint.write(path, checkpoint.Snapshot(type(self).__name__, options, functions, self._arrays()))
+
+    def __reduce__(self) -> Any:
+        return _rebuild, (type(self), self._options, self._arrays())
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        shown = {
+            name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in self.options.items()
+        }
+        given = (
+            f"{name}={value!r}"
+            for name, value in shown.items()
+            if name not in defaults or value != defaults[name].default
+        )
+        return f"<{type(self).__name__}({', '.join(given)}): {self.n_centers} centres after {self.n_steps:,} steps>"
+
+    def _arrays(self) -> dict[str, Array]:
+        """Everything that learning changes. A learner with more than its compiled state extends this and `_restore`."""
+        return dict(saved_arrays(self._core))
+
+    def _restore(self, arrays: dict[str, Array]) -> None:
+        for name, target in saved_arrays(self._core):
+            if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (target.shape, target.dtype):
+                raise ValueError(f"its array {name} is missing or has the wrong form")
+            target[...] = arrays[name]
+
+    def _action(self, index: int) -> Any:
+        return self._choices[index] if self._dtype is None else self._choices[index].astype(self._dtype)
+
+    def _send(self, request: int, obs: Any) -> int:
+        index = self._one(self._address, request, obs, 0.0, False, False, False)
+        if index == UNREAD:
+            index = self._one(self._address, request, self._single(obs), 0.0, False, False, False)
+        return index
+
+    def _observations(self, obs: Any) -> Array:
+        array, expected = checks.floats("the observation", obs), self.n_inputs
+        if array.ndim == 0:
+            array = array.reshape(1)
+        if array.ndim > 2 or array.shape[-1] != expected:
+            found = array.shape[-1] if array.ndim <= 2 else f"an array of shape {array.shape}"
+            raise ValueError(f"expected {expected} numbers in an observation, but got {found}")
+        return array
+
+    def _single(self, obs: Any) -> Array:
+        array = self._observations(obs)
+        if array.ndim != 1:
+            raise ValueError(f"expected one observation of {self.n_inputs} numbers, but got the shape {array.shape}")
+        buffer = self._core.port.scratch.obs
+        buffer[...] = array
+        return buffer
+
+    def _ask(self, request: int, obs: Any, size: int) -> Array:
+        array = self._observations(obs)
+        batch = np.ascontiguousarray(array if array.ndim == 2 else array[None])
+        out = np.empty((len(batch), size))
+        self._many(self._address, request, batch, out)
+        return out if array.ndim == 2 else out[0]
+
+    def _set_applied(self, applied: Any) -> None:
+        array, buffer = checks.floats("applied", applied), self._core.port.scratch.applied
+        if array.size != len(buffer):
+            raise ValueError(f"expected {len(buffer)} numbers in the applied action, but got {array.size}")
+        buffer[...] = array.ravel()
+
+
+class Controller(Learner):
+    """A learner that chooses actions."""
+
+    @classmethod
+    def for_env(cls, env: Any, **options: Any) -> Self:
+        """A learner for a Gymnasium environment or a `Plant`; `options` go to the constructor.
+
+        A learner of discrete actions cuts a continuous action into `levels` values (3 by default), unless `actions`
+        lists them.
+        """
+        interface = describe(env)
+        inferred: dict[str, Any] = {"n_inputs": interface.n_inputs}
+        if interface.periods is not None:
+            inferred["periods"] = interface.periods
+        if interface.n_labels:  # Neighbouring labels are unrelated, so each gets a centre that reaches no other.
+            inferred |= {"width": 0.2, "capacity": interface.n_labels}
+        return cls(**inferred | cls._action_options(interface, options) | options)
+
+    @classmethod
+    def _action_options(cls, interface: Interface, options: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments for an environment's actions. What only `for_env` takes leaves `options`."""
+        if "actions" in options:
+            return {}
+        if isinstance(interface.actions, Bounds):
+            return {"actions": cut(interface.actions, options.pop("levels", 3))}
+        return {"actions": interface.actions}
+
+    @property
+    def actions(self) -> Array | Bounds:
+        """A copy of the declared actions: their values, or their bounds if they are continuous."""
+        return copy.deepcopy(self._declared)
+
+    def act(self, obs: Any) -> Any:
+        """The greedy action for one observation, or an array of them for a batch. The learner does not change."""
+        index = self._one(self._address, ACT, obs, 0.0, False, False, False)
+        if index != UNREAD:
+            return self._choices[index] if self._dtype is None else self._choices[index].astype(self._dtype)
+        array = self._observations(obs)
+        if array.ndim == 1:
+            return self._action(self._send(ACT, array))
+        if isinstance(self._declared, Bounds):
+            return self._ask(ACT, array, len(self._declared.low)).astype(self._dtype)
+        return self._declared[self._ask(ACT, array, 1)[:, 0].astype(np.intp)]
+
+
+def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
+    learner = kind(**options)
+    learner._restore(arrays)
+    return learner
+
+
+def load(path: PathLike, **functions: Any) -> Any:
+    """The learner saved at `path`. Functions that it was built with are passed again, by the same names."""
+    snapshot = checkpoint.read(path)
+    if snapshot.learner not in Learner.kinds:
+        raise checkpoint.CheckpointError(f"{path} holds a {snapshot.learner!r:.40}, which this release does not have")
+    if missing := [name for name in snapshot.functions if functions.get(name) is None]:
+        raise TypeError(f"{path} was saved with your own {' and '.join(missing)}: pass it again, as {missing[0]}=")
+    functions = {name: function for name, function in functions.items() if function is not None}
+    if extra := functions.keys() - snapshot.options.keys() - set(snapshot.functions):
+        raise TypeError(f"the {snapshot.learner} in {path} takes no {' or '.join(sorted(extra))}")
+    try:
+        return _rebuild(Learner.kinds[snapshot.learner], snapshot.options | functions, snapshot.arrays)
+    except (TypeError, ValueError) as error:
+        cause = "is damaged, or does not fit the functions passed" if functions else "is damaged"
+        raise checkpoint.CheckpointError(f"{path} {cause}: {error}") from error
+
+
+def arguments(local_names: dict[str, Any]) -> dict[str, Any]:
+    """A constructor's arguments, from `locals()` on its first line."""
+    return {name: value for name, value in local_names.items() if name not in ("self", "__class__")}

@@ -1,0 +1,162 @@
+"""Kernel true online Sarsa(lambda) for control, and TD(lambda) for prediction."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onlinekrl import checks
+from onlinekrl.actions import declare_levels
+from onlinekrl.core.dictionary import Dictionary, new_dictionary
+from onlinekrl.core.memory import Array
+from onlinekrl.core.protocol import new_port
+from onlinekrl.core.sarsa import new_sarsa
+from onlinekrl.core.scale import new_scale
+from onlinekrl.core.table import Table, new_table, value_weights
+from onlinekrl.learners.base import Controller, Learner, arguments
+
+WIDTH_SHARE = 0.0375  # Of an input's range, until the dictionary is full.
+THRESHOLD = 0.9
+CUTOFF = 1e-4
+CAPACITY = 512
+STEP_SIZE, PATIENCE, SLOWEST = 0.35, 3.0, 10.0
+EPSILON, HALF_LIFE = 0.2, 2500.0
+SHARING = 0.5
+
+
+def build_dictionary(options: dict[str, Any], share: float = WIDTH_SHARE, packed: bool = False) -> Dictionary:
+    """Check the options `n_inputs`, `width`, `periods`, `capacity`, `threshold`, `cutoff` and `normalize`."""
+    n_inputs = checks.integer("n_inputs", options["n_inputs"], 1, checks.MAX_INPUTS)
+    width, periods = checks.widths(options["width"], n_inputs), checks.periods(options["periods"], n_inputs)
+    return new_dictionary(
+        new_scale(n_inputs, width, share, periods),
+        checks.integer("capacity", options["capacity"], 1, checks.MAX_CAPACITY),
+        checks.number("threshold", options.get("threshold", THRESHOLD), 0.0, 2.0, strict=True),
+        checks.number("cutoff", options.get("cutoff", CUTOFF), 0.0, 1.0),
+        bool(options.get("normalize", True)),
+        packed,
+    )
+
+
+def build_table(options: dict[str, Any], dictionary: Dictionary, n_actions: int, sharing: float = 0.0) -> Table:
+    """Check the options `gamma`, `lam`, `step_size` and `trace`."""
+    gamma, lam = (checks.number(name, options[name], 0.0, 1.0) for name in ("gamma", "lam"))
+    dutch = checks.choice("trace", options.get("trace", "dutch"), ("dutch", "accumulating")) == "dutch"
+    if options["step_size"] is None:
+        return new_table(dictionary, n_actions, gamma, lam, STEP_SIZE, PATIENCE, SLOWEST, sharing, dutch)
+    step_size = checks.number("step_size", options["step_size"], 0.0, 1e6, strict=True)
+    return new_table(dictionary, n_actions, gamma, lam, step_size, math.inf, 1.0, sharing, dutch)
+
+
+class TrueOnlineSarsa(Controller):
+    """Learns which of a few actions to take, at every step of a stream.
+
+    Args:
+        n_inputs: The count of numbers in an observation.
+        actions: A count (the actions are then 0, 1, ...), or the values, each a number or an array.
+        gamma: The discount.
+        lam: The trace decay; 0 gives one-step Sarsa.
+        step_size: A constant step, relative to the features' squared norm. None slows down where data is plentiful.
+        capacity: The most centres. A full dictionary replaces its stalest centre and goes on learning.
+        width: The kernel width in the user's units: one number, or one for each input. None finds it from the stream.
+        periods: For each input, its period (2 pi for an angle in radians), or None if it does not wrap.
+        exploration: "epsilon-greedy" or "gibbs".
+        epsilon: A constant chance of a random action. None starts high and falls.
+        temperature: A constant Gibbs temperature, in units of value. None follows the TD errors, and falls.
+        optimism: The weight of the bonus for what has seldom been tried. It never affects `values` or `act`.
+        sharing: The share of each update that reaches the other actions. None is 0 if `width` and `step_size` are
+            both numbers, which gives the textbook update, and 0.5 otherwise.
+        trace: "dutch" (true online), or "accumulating" for the classical Sarsa(lambda).
+        threshold: A state becomes a centre if 2 - 2 k to the nearest centre exceeds this.
+        cutoff: A kernel value under this share of the nearest centre's gives no feature.
+        normalize: Whether the features are divided by their sum.
+        seed: The seed of the learner's own random stream.
+    """
+
+    def __init__(
+        self,
+        n_inputs: int,
+        actions: Any,
+        *,
+        gamma: float = 0.99,
+        lam: float = 0.85,
+        step_size: float | None = None,
+        capacity: int = CAPACITY,
+        width: Any = None,
+        periods: Any = None,
+        exploration: str = "epsilon-greedy",
+        epsilon: float | None = None,
+        temperature: float | None = None,
+        optimism: float = 1.0,
+        sharing: float | None = None,
+        trace: str = "dutch",
+        threshold: float = THRESHOLD,
+        cutoff: float = CUTOFF,
+        normalize: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        options = arguments(locals())
+        options["actions"] = levels = declare_levels(actions)
+        use_gibbs = checks.choice("exploration", exploration, ("epsilon-greedy", "gibbs")) == "gibbs"
+        if (epsilon if use_gibbs else temperature) is not None:
+            raise ValueError(f"{'epsilon' if use_gibbs else 'temperature'} has no effect with {exploration=}")
+        textbook = width is not None and step_size is not None
+        if sharing is None:
+            sharing = 0.0 if textbook else SHARING
+        dictionary = build_dictionary(options)
+        core = new_sarsa(
+            new_port(n_inputs, levels[0].size, len(levels), checks.seed(seed)),
+            dictionary,
+            build_table(options, dictionary, len(levels), checks.number("sharing", sharing, 0.0, 1.0)),
+            epsilon=EPSILON if epsilon is None else checks.number("epsilon", epsilon, 0.0, 1.0),
+            half_life=HALF_LIFE if epsilon is None else 1e300,
+            optimism=checks.number("optimism", optimism, 0.0, 1e6),
+            temperature=0.0 if temperature is None else checks.number("temperature", temperature, strict=True),
+            use_gibbs=use_gibbs,
+            overrides_last=not textbook,
+        )
+        super().__init__(core, levels, options)
+
+    @property
+    def weights(self) -> Array:
+        """A copy of the weights, shaped (centres, actions), in the order of `centers`."""
+        return value_weights(self._core.table, self._core.dictionary)
+
+
+class TrueOnlineTD(Learner):
+    """Predicts the discounted return of whatever policy produces the stream.
+
+    The options are those of `TrueOnlineSarsa`. There are no actions, so `start` and `step` return None.
+    """
+
+    def __init__(
+        self,
+        n_inputs: int,
+        *,
+        gamma: float = 0.99,
+        lam: float = 0.85,
+        step_size: float | None = None,
+        capacity: int = CAPACITY,
+        width: Any = None,
+        periods: Any = None,
+        trace: str = "dutch",
+        threshold: float = THRESHOLD,
+        cutoff: float = CUTOFF,
+        normalize: bool = True,
+        seed: int | None = None,
+    ) -> None:
+        options = arguments(locals())
+        dictionary = build_dictionary(options)
+        port, table = new_port(n_inputs, 1, 1, checks.seed(seed)), build_table(options, dictionary, 1)
+        super().__init__(new_sarsa(port, dictionary, table, 0.0, 1.0, 0.0), np.arange(1), options)
+        self._choices = [None]
+
+    def values(self, obs: Any) -> Any:
+        """The predicted return: a number for one observation, an array for a batch."""
+        estimates = super().values(obs)
+        return estimates[:, 0] if estimates.ndim == 2 else estimates.item()
+
+    @property
+    def weights(self) -> Array:
+        """A copy of the weights, in the order of `centers`."""
+        return value_weights(self._core.table, self._core.dictionary)[:, 0]

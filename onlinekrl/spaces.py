@@ -1,0 +1,55 @@
+"""What a learner needs to know of a Gymnasium environment or a compiled plant."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinekrl import checks
+from onlinekrl.actions import MAX_ACTIONS, Bounds, grid
+from onlinekrl.core.memory import Array
+from onlinekrl.plants.plant import Plant
+
+
+class Interface(NamedTuple):
+    """An environment's inputs and actions."""
+
+    n_inputs: int
+    actions: Array | Bounds
+    periods: Any = None
+    n_labels: int = 0  # The count of observations, if they are labels and not measurements.
+
+
+def describe(env: Any) -> Interface:
+    """Read an environment's spaces, or refuse it with the reason."""
+    if isinstance(env, Plant):
+        return Interface(env.observed, env.declared, env.periods)
+    import gymnasium as gym
+
+    if hasattr(env, "num_envs"):
+        raise TypeError("a vector environment is not supported: a learner follows one stream, so pass one environment")
+    if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
+        raise TypeError(f"expected a Gymnasium environment, such as gym.make returns, or a Plant, not {env!r:.80}")
+    seen, actions = env.observation_space, _actions(env.action_space)
+    if isinstance(seen, gym.spaces.Discrete):
+        return Interface(1, actions, n_labels=int(seen.n))
+    if isinstance(seen, gym.spaces.Box | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary) and len(seen.shape) <= 1:
+        plant = getattr(getattr(env, "unwrapped", None), "plant", None)
+        own = isinstance(plant, Plant) and seen is env.unwrapped.observation_space
+        return Interface(int(np.prod(seen.shape)), actions, env.unwrapped.plant.periods if own else None)
+    raise TypeError(
+        f"the observation space {seen!s:.80} is not supported: observations must be flat arrays of numbers, "
+        "which gymnasium.wrappers.FlattenObservation can make"
+    )
+
+
+def _actions(space: Any) -> Array | Bounds:
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Discrete):
+        return int(space.start) + np.arange(checks.integer("the count of actions", space.n, 1, MAX_ACTIONS))
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        return grid([start + np.arange(count) for start, count in zip(space.start, space.nvec, strict=True)])
+    if isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype in (np.float32, np.float64):
+        low, high = (np.where(abs(side) < 1e38, side, np.copysign(np.inf, side)) for side in (space.low, space.high))
+        return Bounds(low.astype(space.dtype), high.astype(space.dtype))
+    raise TypeError(f"the action space {space!s:.80} is not supported: use Discrete, MultiDiscrete or a 1-D float Box")
