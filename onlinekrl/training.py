@@ -121,17 +121,26 @@ def _progress_bar(shown: bool, steps: int, loop: _Loop) -> Iterator[Callable[[in
 
 
 def train(
-    agent: Controller, env: Any, steps: int = 100_000, seed: int | None = None, progress: bool = False
+    agent: Controller,
+    env: Any,
+    steps: int = 100_000,
+    seed: int | None = None,
+    *,
+    progress: bool = False,
+    until: Callable[[], bool] = lambda: False,
 ) -> History:
     """Let `agent` learn on a Gymnasium environment or a `Plant` for `steps` steps, beginning a new episode.
 
-    `seed` seeds the environment. After Ctrl-C the agent keeps all that it has learned.
+    `seed` seeds the environment. Training ends early once `until()` is true; it is asked about 20 times a second,
+    between steps. After Ctrl-C the agent keeps all that it has learned.
     """
     steps = checks.integer("steps", steps, 0)
     loop = _Loop(agent, env, True, seed, None)
     with _progress_bar(progress, steps, loop) as update:
         for done in loop.run(steps, np.inf):
             update(done)
+            if until():
+                break
     return History(np.array(loop.returns, float), np.array(loop.lengths, np.int64))
 
 

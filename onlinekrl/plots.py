@@ -1,0 +1,85 @@
+"""Pictures of a run and of what it learned. Each function returns a Matplotlib figure, and opens no window."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from onlinekrl import checks
+from onlinekrl.core.memory import Array
+from onlinekrl.learners.base import Controller, Learner
+from onlinekrl.training import History
+
+_MOST_POINTS = 5000
+
+
+def literal(text: object) -> str:
+    """Text that Matplotlib shows as it is, not as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def learning_curve(history: History, title: str = "", score: float | None = None) -> Figure:
+    """Each training episode's return against steps, with a running mean, and a line at the greedy `score` if given."""
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.set(xlabel="steps", ylabel="return", title=literal(title))
+    if len(history):
+        window, every = max(1, len(history) // 25), -(-len(history) // _MOST_POINTS)
+        sums, steps = np.cumsum(np.r_[0.0, history.returns]), history.steps
+        means = (sums[window:] - sums[:-window]) / window
+        axes.plot(steps[::every], history.returns[::every], ".", alpha=0.3, ms=4, label="episode, exploring")
+        axes.plot(steps[window - 1 :: every], means[::every], color="C0", label=f"mean of {window}")
+    else:
+        axes.text(0.5, 0.6, "no episode ended", ha="center", transform=axes.transAxes)
+    if score is not None:
+        axes.axhline(score, color="C1", linestyle="--", label=f"final greedy score, {score:.4g}")
+    if axes.lines:
+        axes.legend()
+    return figure
+
+
+def value_map(
+    agent: Learner, inputs: tuple[int, int] = (0, 1), at: Any = None, labels: Sequence[str] | None = None
+) -> Figure:
+    """The value and the greedy action over two inputs, with the centres.
+
+    The other inputs are held at their values in the observation `at`, by default the centres' median. `labels` names
+    the two inputs. A learner of one input gets curves. Far from the centres, the map is extrapolation.
+    """
+    centers = agent.centers
+    if not len(centers):
+        raise ValueError("the agent has no centres yet: there is nothing to draw")
+    shown = [checks.integer("inputs", i, 0, agent.n_inputs - 1) for i in inputs[: agent.n_inputs]]
+    names = [literal(label) for label in labels or [f"input {i}" for i in shown]]
+    low, high = centers.min(0), centers.max(0)
+    margin = np.where(high > low, 0.03 * (high - low), 1.0)
+    mesh = np.meshgrid(*(np.linspace(low[i] - margin[i], high[i] + margin[i], 150) for i in shown))
+    batch = np.tile(np.median(centers, 0) if at is None else agent._single(at), (mesh[0].size, 1))
+    batch[:, shown] = np.reshape(mesh, (len(shown), -1)).T
+    panels = _panels(agent, batch)
+    figure = Figure(figsize=(5.5 * len(panels), 4), layout="constrained")
+    for axes, (title, field) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        if len(shown) == 1:
+            axes.plot(mesh[0], field)
+            axes.plot(centers[:, 0], np.full(len(centers), field.min()), "k|")
+        else:
+            colours = "coolwarm" if "action" in title else "viridis"
+            image = axes.pcolormesh(*mesh, field.reshape(mesh[0].shape), cmap=colours, rasterized=True)
+            levels = np.unique(field)
+            figure.colorbar(image, ticks=levels if len(levels) < 10 else None)
+            axes.plot(*centers[:, shown].T, "k.", ms=2)
+            axes.set_ylabel(names[1])
+        axes.set(title=f"{title}, and the {len(centers)} centres", xlabel=names[0])
+    return figure
+
+
+def _panels(agent: Learner, batch: Array) -> dict[str, Array]:
+    if hasattr(agent, "costate"):
+        panels = {"size of the costate": np.linalg.norm(agent.costate(batch), axis=1)}
+    else:
+        panels = {"value": np.reshape(agent.values(batch), (len(batch), -1)).max(1)}
+    if isinstance(agent, Controller):
+        actions = agent.act(batch).reshape(len(batch), -1).T
+        panels |= {"greedy action" + f" {j}" * (len(actions) > 1): row for j, row in enumerate(actions[:3])}
+    return panels
