@@ -40,7 +40,7 @@ class _Loop:
     """A closed loop that can be run a slice at a time. `returns` and `lengths` list the episodes that have ended."""
 
     def __init__(self, agent: Controller, env: Any, learn: bool, seed: int | None, limit: int | None) -> None:
-        _check_fit(agent, env)
+        check_fit(agent, env)
         self.agent, self.env, self.learn, self.seed, self.limit = agent, env, learn, checks.seed(seed), limit
         self.returns: list[float] = []
         self.lengths: list[int] = []
@@ -89,7 +89,8 @@ class _Loop:
         return done
 
 
-def _check_fit(agent: Controller, env: Any) -> None:
+def check_fit(agent: Controller, env: Any) -> None:
+    """Refuse an agent whose inputs or actions are not the environment's."""
     if not isinstance(agent, Controller):
         raise TypeError(f"expected a learner that chooses actions, not {agent!r:.80}")
     interface, own = describe(env), agent.actions
