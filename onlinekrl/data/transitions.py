@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from onlinekrl.data import rollout
+
 _FIELDS = ("obs", "actions", "rewards", "next_obs", "terminated", "truncated")
 Source = str | Callable[[Any], ArrayLike]  # A column's name, or a function of the columns.
 
@@ -112,6 +114,31 @@ class Transitions:
             encoding=encoding,
         )
         return cls(*arrays)
+
+    @classmethod
+    def collect(
+        cls,
+        env: Any,
+        policy: Any = None,
+        steps: int = 10_000,
+        seed: int | None = None,
+        *,
+        epsilon: float = 0.0,
+        actions: Any = None,
+        episodes: int | None = None,
+    ) -> "Transitions":
+        """Run a policy on a Gymnasium environment or a compiled `Plant`, beginning a new episode.
+
+        Args:
+            policy: A function from an observation to an action; an agent, which acts greedily and does not change; or
+                None for uniformly random actions. A function's continuous action is clipped to its limits.
+            steps: The count of transitions.
+            seed: Seeds the environment and the random actions.
+            epsilon: The chance, at each step, of a random action in place of the policy's.
+            actions: The values from which random actions are drawn. By default the agent's, or else the environment's.
+            episodes: Stop sooner, once this many episodes have ended.
+        """
+        return cls(*rollout.collect(env, policy, steps, seed, epsilon, actions, episodes))
 
     @property
     def n_inputs(self) -> int:
