@@ -15,6 +15,10 @@ from onlinekrl.core.random import new_stream
 
 PLANTS: dict[str, Callable[..., plants.Plant]] = {
     "KernelMountainCar-v0": plants.mountain_car,
+    "KernelAcrobot-v0": plants.acrobot,
+    "KernelChain-v0": plants.chain,
+    "KernelInvertedPendulum-v0": plants.inverted_pendulum,
+    "KernelTanker-v0": plants.tanker,
 }
 
 

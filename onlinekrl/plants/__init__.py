@@ -1,4 +1,10 @@
 """Built-in compiled plants. Each function returns a `Plant`; `onlinekrl.envs` has them as Gymnasium environments."""
 
+from onlinekrl.plants.acrobot import acrobot as acrobot
+from onlinekrl.plants.chain import chain as chain
+from onlinekrl.plants.chain import chain_values as chain_values
+from onlinekrl.plants.inverted_pendulum import inverted_pendulum as inverted_pendulum
 from onlinekrl.plants.mountain_car import mountain_car as mountain_car
 from onlinekrl.plants.plant import Plant as Plant
+from onlinekrl.plants.tanker import tanker as tanker
+from onlinekrl.plants.tanker import tanker_response as tanker_response
