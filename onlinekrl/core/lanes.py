@@ -101,6 +101,7 @@ def _add_to_exponent(builder: Any, value: Any, shifted: Any) -> Any:
 splat = _unary(lambda builder, a: a)
 """`splat(x)`: the scalar x in every lane."""
 nearest_integer = _unary(lambda builder, a: _llvm(builder, "rint", a))
+sqrt = _unary(lambda builder, a: _llvm(builder, "sqrt", a))
 minimum = _binary(_smaller)
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 fma = _ternary(lambda builder, a, b, c: _llvm(builder, "fmuladd", a, b, c))
