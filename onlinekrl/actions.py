@@ -59,3 +59,22 @@ def cut(bounds: Bounds, levels: int) -> Array:
         raise ValueError("an unbounded action cannot be cut into levels: pass their values as actions=")
     levels = checks.integer("levels", levels, 2, MAX_ACTIONS)
     return grid([np.unique(np.linspace(*pair, levels)) for pair in zip(*bounds, strict=True)]).astype(bounds.low.dtype)
+
+
+def level_indices(levels: Array, actions: Any) -> Array:
+    """The index among `levels` of each row of `actions`, which may have been through float32."""
+    table, given = np.reshape(levels, (len(levels), -1)), checks.floats("actions", actions).reshape(len(actions), -1)
+    if given.shape[1] != table.shape[1]:
+        raise ValueError(f"expected {table.shape[1]} numbers in an action, but got {given.shape[1]}")
+    indices, least = np.zeros(len(given), np.int16), np.full(len(given), np.inf)
+    for index, level in enumerate(table):
+        gap = np.abs(given - level).max(axis=1)
+        closer = (gap < least) & (gap <= 2e-7 * np.abs(level).max())
+        indices[closer], least[closer] = index, gap[closer]
+    if np.isinf(least).any():
+        row = int(least.argmax())
+        raise ValueError(
+            f"the action {given[row].squeeze()} in row {row} is not one of the declared actions, "
+            f"{table.squeeze().tolist()!s:.80}: declare it, or round it to the nearest"
+        )
+    return indices
