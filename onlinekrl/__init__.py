@@ -4,11 +4,14 @@ from onlinekrl import jit, plants
 from onlinekrl.checkpoint import CheckpointError
 from onlinekrl.data import Transitions
 from onlinekrl.learners.base import load
+from onlinekrl.learners.klspi import KLSPI, KLSTD
 from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
 from onlinekrl.plants import Plant
 from onlinekrl.training import History, evaluate, train
 
 __all__ = [
+    "KLSPI",
+    "KLSTD",
     "CheckpointError",
     "History",
     "Plant",

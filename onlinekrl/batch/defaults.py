@@ -1,0 +1,92 @@
+"""What a fit reads from the data in place of tuning: widths, time scale, discount, ridge and prior."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.core.memory import Array
+
+POOL = 3000
+_TRIMMED = 0.002  # The share of samples, at each end of an input, that cannot stretch its width.
+_GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0
+
+
+def _wrapped(gaps: Array, period: Array) -> Array:
+    if not period.any():
+        return gaps
+    return gaps - period * np.rint(gaps / np.where(period > 0.0, period, np.inf))
+
+
+def pool(obs: Array, next_obs: Array, period: Array, size: int) -> Array:
+    """Up to `size` rows that stand for all. Half are spread evenly over time and half over the distance travelled, so
+    that the few transients of a regulator's log are not lost among its hours at rest."""
+    n = len(obs)
+    if n <= size:
+        return np.arange(n)
+    steps = np.abs(_wrapped(next_obs - obs, period))
+    totals = np.ones(n) @ steps
+    travel = np.minimum(steps @ np.divide(1.0, totals, out=np.zeros_like(totals), where=totals > 0.0), 1.0 / 200)
+    weight = np.cumsum(travel + (travel.mean() or 1.0))
+    marks = (np.arange(size) + np.arange(1, size + 1) * _GOLDEN % 1.0) / size  # Jittered, or they could follow a cycle.
+    return np.unique(np.searchsorted(weight, marks * weight[-1]))
+
+
+class Scales(NamedTuple):
+    """The sizes in a set of transitions."""
+
+    middle: Array
+    spread: Array  # Each input's standard deviation; 0 if it never varies.
+    steps: float  # The time scale: about how many steps the state takes to move by its spread.
+
+
+def measure(obs: Array, next_obs: Array, period: Array) -> Scales:
+    """The scales of some transitions, unmoved by a few wild readings."""
+    turns = np.divide(2.0 * math.pi, period, out=np.zeros_like(period), where=period > 0.0)
+    middle = np.sort(obs, axis=0)[len(obs) // 2]
+    for i in np.flatnonzero(period):
+        middle[i] = np.angle(np.exp(1j * turns[i] * obs[:, i]).sum()) / turns[i]
+    here, moves = _wrapped(obs - middle, period), _wrapped(next_obs - obs, period)
+    spread, move = (_trimmed(values) for values in (here, moves))
+    spread, move = spread.std(axis=0), (move * move).mean(axis=0)
+    varies = spread > 1e-11 * np.abs(middle) + 1e-150
+    speed = math.sqrt((move[varies] / spread[varies] ** 2).mean()) if varies.any() else 0.0
+    return Scales(middle, spread * varies, 1.0 / speed if speed else 1.0)
+
+
+def _trimmed(values: Array) -> Array:
+    ordered, cut = np.sort(values, axis=0), math.ceil(_TRIMMED * len(values)) if len(values) >= 100 else 0
+    low, high = ordered[cut], ordered[-1 - cut]
+    return np.where(low < high, np.clip(values, low, high), values)
+
+
+def inverse_widths(spread: Array, smoothness: float) -> Array:
+    """Widths grow with the root of the count of inputs, as distances do."""
+    widths = smoothness * math.sqrt(np.count_nonzero(spread) / 2.0) * spread
+    return np.divide(1.0, widths, out=np.zeros_like(widths), where=widths > 0.0)
+
+
+def gamma(steps: float) -> float:
+    """A horizon of three time scales, within 20 to 50 steps, but never under one time scale."""
+    return 1.0 - 1.0 / min(max(min(3.0 * steps, 50.0), 20.0, steps), 1000.0)
+
+
+def ridge(steps: float) -> float:
+    """The faster the sampling, the less one sample's reward weighs, and the ridge falls with it."""
+    return 5e-5 * 5.0 / min(max(steps, 5.0), 1000.0)
+
+
+def coupling(ridge: float) -> float:
+    """The correlation between actions' values that gives their differences a ridge of 1e-3, at any sampling rate."""
+    return max(1.0 - ridge / 1e-3, 0.9) if ridge else 0.9
+
+
+def prior(option: str | float, rewards: Array, live: Array, gamma: float) -> tuple[float, float]:
+    """The value far from the data, and a positive span that covers it and every return that these rewards allow."""
+    endless = 1.0 / (1.0 - gamma) if gamma < 1.0 else len(live) / max(int((~live).sum()), 1)
+    returns = np.where(live, endless * rewards, rewards)
+    lowest, highest = float(returns.min()), float(returns.max())
+    mean = float(rewards.mean()) / (1.0 - gamma * float(live.mean()) or 1.0 / endless)
+    named = {"pessimistic": lowest, "optimistic": max(highest, 0.0), "mean": mean}
+    value = named[option] if isinstance(option, str) else option
+    return value, max(highest, value) - min(lowest, value) or abs(value) or 1.0

@@ -1,0 +1,151 @@
+"""A fitted value function (equation 32 of Xu, Hu and Lu 2007): Q(x, a) = prior[a] + sum_j weights[a, j] k(x, centre j).
+
+Kernels act on points: an observation less an origin, in widths. A periodic input becomes two coordinates, on a circle
+whose circumference is its period, because a Gaussian of the wrapped distance is not a Mercer kernel.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.core import lanes
+from onlinekrl.core.compiler import batch, inline
+from onlinekrl.core.lanes import LANES, Lanes, fma, load, splat, store
+from onlinekrl.core.memory import Array, zeros
+
+GAUSSIAN, MATERN, CUSTOM = range(3)
+_LARGEST_EXPONENT = 230.0  # Kernel values under 1e-100 are zero, so that no product of two is subnormal.
+_NOWHERE = 1e150  # The coordinates of the lanes that hold no centre.
+
+
+class Axes(NamedTuple):
+    """How each input becomes coordinates."""
+
+    origin: Array
+    inverse_width: Array  # 0 for an input that never varied.
+    period: Array  # 0 for an input that does not wrap.
+    low: Array  # An input is held within its low and high.
+    high: Array
+
+
+def new_axes(period: Array) -> Axes:
+    """Axes that ignore every input and limit none."""
+    size = len(period)
+    return Axes(zeros(size), zeros(size), np.array(period, float), np.full(size, -np.inf), np.full(size, np.inf))
+
+
+def n_coordinates(axes: Axes) -> int:
+    """The length of a point."""
+    return len(axes.period) + int(np.count_nonzero(axes.period))
+
+
+@inline
+def embed(axes: Axes, x: Array, point: Array) -> float:
+    """Write the point of the observation x. Returns the squared distance, in widths, by which x is past the limits."""
+    excess, extra = 0.0, len(x)
+    for i in range(len(x)):
+        if axes.period[i] > 0.0:
+            radius = axes.period[i] / (2.0 * math.pi)
+            point[i] = radius * axes.inverse_width[i] * math.cos(x[i] / radius)
+            point[extra] = radius * axes.inverse_width[i] * math.sin(x[i] / radius)
+            extra += 1
+        else:
+            held = min(max(x[i], axes.low[i]), axes.high[i])
+            point[i] = (held - axes.origin[i]) * axes.inverse_width[i]
+            excess += ((x[i] - held) * axes.inverse_width[i]) ** 2
+    return excess
+
+
+@inline
+def squared_distance(point: Array, centers: Array, block: int) -> Lanes:
+    """From a point to one block of packed centres."""
+    total = splat(0.0)
+    for i in range(len(point)):
+        gap = load(centers, (block, i)) - point[i]
+        total = fma(gap, gap, total)
+    return total
+
+
+@inline
+def kernel_row(kind: int, point: Array, centers: Array, blocks: int, row: Array) -> None:
+    """Write k(point, centre) for the first `blocks` blocks of packed centres. The Matern kernel has smoothness 5/2."""
+    for block in range(blocks):
+        squared = squared_distance(point, centers, block)
+        exponent = lanes.sqrt(5.0 * squared) if kind == MATERN else 0.5 * squared
+        value = lanes.exp(0.0 - lanes.minimum(exponent, _LARGEST_EXPONENT))
+        if kind == MATERN:
+            value = value * fma(fma(exponent, 1.0 / 3.0, 1.0), exponent, 1.0)
+        store(row, block, lanes.zero_if_above(value, exponent, _LARGEST_EXPONENT))
+
+
+@inline
+def weigh(row: Array, weights: Array, blocks: int, out: Array) -> None:
+    """Write each action's weighted sum of a kernel row."""
+    for action in range(len(out)):
+        total = splat(0.0)
+        for block in range(blocks):
+            total = fma(load(row, block), load(weights, (action, block)), total)
+        out[action] = lanes.total(total)
+
+
+@batch
+def pack(points: Array) -> Array:
+    """Points of shape (count, coordinates) as centres of shape (blocks, coordinates, LANES)."""
+    centers = np.full((-(-len(points) // LANES), points.shape[1], LANES), _NOWHERE)
+    for j in range(len(points)):
+        for i in range(points.shape[1]):
+            centers[j // LANES, i, j % LANES] = points[j, i]
+    return centers
+
+
+def pack_weights(weights: Array) -> Array:
+    """Weights of shape (actions, count) in the shape (actions, blocks, LANES)."""
+    packed = zeros(len(weights), -(-weights.shape[1] // LANES), LANES)
+    packed.reshape(len(weights), -1)[:, : weights.shape[1]] = weights
+    return packed
+
+
+@batch
+def embed_all(axes: Axes, obs: Array, points: Array) -> None:
+    """`embed` for each row."""
+    for i in range(len(obs)):
+        embed(axes, obs[i], points[i])
+
+
+@batch
+def kernel_rows(kind: int, points: Array, centers: Array, rows: Array) -> None:
+    """`kernel_row` for each point."""
+    for i in range(len(points)):
+        kernel_row(kind, points[i], centers, len(centers), rows[i])
+
+
+@batch
+def weigh_all(kind: int, points: Array, centers: Array, weights: Array, out: Array) -> None:
+    """Each action's weighted sum at each point, without keeping the kernel rows."""
+    row = np.empty((len(centers), LANES))
+    for i in range(len(points)):
+        kernel_row(kind, points[i], centers, len(centers), row)
+        weigh(row, weights, len(centers), out[i])
+
+
+@batch
+def trace(f: Array, decay: Array, carried: Array) -> Array:
+    """Equation 19, for each row of features. `carried` comes in, and goes out, as the last trace already decayed."""
+    traces = np.empty(f.shape)
+    for i in range(len(f)):
+        for j in range(len(carried)):
+            traces[i, j] = carried[j] + f[i, j]
+            carried[j] = decay[i] * traces[i, j] if abs(traces[i, j]) > 1e-100 else 0.0
+    return traces
+
+
+@functools.cache
+def prepare() -> None:
+    """Compile what a fit runs, or load it from the cache, so that no step of a control loop has to."""
+    points, weights = zeros(1, 1), zeros(1, 1, LANES)
+    embed_all(new_axes(zeros(1)), points, points)
+    kernel_rows(GAUSSIAN, points, pack(points), weights)
+    weigh_all(GAUSSIAN, points, pack(points), weights, points)
+    trace(points, zeros(1), zeros(1))
