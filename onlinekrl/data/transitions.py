@@ -7,8 +7,6 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onlinekrl.data import rollout
-
 _FIELDS = ("obs", "actions", "rewards", "next_obs", "terminated", "truncated")
 Source = str | Callable[[Any], ArrayLike]  # A column's name, or a function of the columns.
 
@@ -138,6 +136,8 @@ class Transitions:
             actions: The values from which random actions are drawn. By default the agent's, or else the environment's.
             episodes: Stop sooner, once this many episodes have ended.
         """
+        from onlinekrl.data import rollout  # Imports the learners, which import this module.
+
         return cls(*rollout.collect(env, policy, steps, seed, epsilon, actions, episodes))
 
     @property

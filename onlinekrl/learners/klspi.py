@@ -17,7 +17,7 @@ from onlinekrl.core.callback import listen
 from onlinekrl.core.klspi import Memory
 from onlinekrl.core.memory import Array, saved_arrays
 from onlinekrl.core.protocol import LARGEST_INPUT, new_port
-from onlinekrl.data import Transitions
+from onlinekrl.data.transitions import Transitions
 from onlinekrl.learners.base import Controller, Learner, arguments
 
 MAX_WEIGHTS = 12_000  # Centres times actions. The solver holds two square matrices of this size.
