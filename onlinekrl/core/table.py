@@ -37,11 +37,13 @@ def new_table(
     slowest: float = 1.0,
     sharing: float = 0.0,
     dutch: bool = True,
+    spare: int = 0,
 ) -> Table:
     """A table of zeros.
 
     The step size is `step_size / (f . f)`, divided by sqrt(1 + visits / patience) until that reaches `slowest`. Each
-    update reaches the other actions too, times `sharing`. `dutch=False` gives the accumulating trace.
+    update reaches the other actions too, times `sharing`. `dutch=False` gives the accumulating trace. After the
+    actions' rows come `spare` rows for the owner, which move with their centres and are otherwise left alone.
     """
     info = record(
         gamma=float(gamma),
@@ -53,14 +55,15 @@ def new_table(
         dutch=dutch,
         alpha=0.0,
     )
-    rows = zeros(len(dictionary.centers), PER_ACTION * n_actions + 1, LANES)
+    rows = zeros(len(dictionary.centers), PER_ACTION * n_actions + spare + 1, LANES)
     return Table(info, rows, zeros(len(dictionary.boxes), 3, LANES), zeros(2, n_actions))
 
 
 def value_weights(table: Table, dictionary: Dictionary) -> Array:
     """Q's weights, shaped (centres, actions)."""
     gain = table.owed[:, VALUE_GAIN].reshape(-1, 1, 1)[: len(table.rows)]
-    return by_center(dictionary, table.rows[:, VALUE:-1:PER_ACTION] + gain * table.rows[:, TRACE:-1:PER_ACTION])
+    rows = table.rows[:, : PER_ACTION * table.estimates.shape[1]]
+    return by_center(dictionary, rows[:, VALUE::PER_ACTION] + gain * rows[:, TRACE::PER_ACTION])
 
 
 @inline
@@ -184,8 +187,8 @@ def redo_bootstrap(t: Table, d: Dictionary, chosen: int, applied: int) -> None:
 
 
 @outline
-def grow(t: Table, d: Dictionary, x: Array, f: Features) -> None:
-    """Make x, located in f, a centre that starts at `t.estimates`, and locate x again."""
+def grow(t: Table, d: Dictionary, x: Array, f: Features) -> int:
+    """Make x, located in f, a centre that starts at `t.estimates`, and locate x again. Returns its slot."""
     home = f.info.nearest // LANES
     value_gain, bonus_gain, decay = _owed(t, home)
     slot, offshoot = admit(d, x, f, t.rows)
@@ -198,3 +201,4 @@ def grow(t: Table, d: Dictionary, x: Array, f: Features) -> None:
         t.rows[block, PER_ACTION * action + TRACE, lane] = 0.0
     t.rows[block, -1, lane] = 0.0
     locate(d, x, f)
+    return slot
