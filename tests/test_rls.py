@@ -67,3 +67,12 @@ def test_reset_restores_the_prior_and_keeps_the_weights():
     rls.reset_all(state, 4)
     np.testing.assert_array_equal(state.covariance, np.diag(state.prior))
     np.testing.assert_array_equal(state.weights, weights)
+
+
+def test_a_weight_counts_a_sample_that_many_times():
+    rng = np.random.default_rng(2)
+    regressors, targets, counts = rng.normal(size=(20, 3)), rng.normal(size=(20, 2)), rng.uniform(0.1, 3, 20)
+    state = rls.allocate(2, 3)
+    for r, y, count in zip(regressors, targets, counts, strict=True):
+        rls.absorb(state, 3, rls.measure(state, r, y, 3), 1.0, count)
+    np.testing.assert_allclose(state.weights, ridge(regressors, targets, np.eye(3) / 100, counts)[0], atol=1e-10)

@@ -56,27 +56,40 @@ def variance(rls: LeastSquares, r: np.ndarray, n: int) -> float:
     return max(total, 0.0)
 
 
-@outline
+@inline
 def update(rls: LeastSquares, r: np.ndarray, y: np.ndarray, n: int, forgetting: float) -> float:
-    """Learn one sample. Sets `error` and returns r'Pr, both from before the update.
+    """Learn one sample. Sets `error` and returns r'Pr, both from before the update."""
+    spread = measure(rls, r, y, n)
+    absorb(rls, n, spread, forgetting, 1.0)
+    return spread
+
+
+@inline
+def measure(rls: LeastSquares, r: np.ndarray, y: np.ndarray, n: int) -> float:
+    """The first half of `update`: set `error` and return r'Pr, so that the caller can judge the sample."""
+    predict(rls, r, n, rls.error)
+    for k in range(len(rls.error)):
+        rls.error[k] = y[k] - rls.error[k]
+    return variance(rls, r, n)
+
+
+@outline
+def absorb(rls: LeastSquares, n: int, spread: float, forgetting: float, weight: float) -> None:
+    """The second half: learn the sample just measured, counting it `weight` times.
 
     Older samples are discounted by `forgetting` (1 keeps them all). To guard against wind-up, forgetting pauses
     whenever it could take the mean of P's diagonal, relative to the prior, above 1.
     """
     gain, covariance, weights = rls.gain, rls.covariance, rls.weights
-    spread = variance(rls, r, n)
-    predict(rls, r, n, rls.error)
-
     relative_trace = 0.0
     for i in range(n):
         relative_trace += covariance[i, i] / rls.prior[i]
     keep = forgetting if relative_trace <= forgetting * n else 1.0
 
-    root = 1.0 / math.sqrt(keep + spread)  # Split between both factors, so that P stays exactly symmetric.
+    root = 1.0 / math.sqrt(keep / weight + spread)  # Split between both factors, so that P stays exactly symmetric.
     for i in range(n):
         gain[i] *= root
     for k in range(weights.shape[0]):
-        rls.error[k] = y[k] - rls.error[k]
         step = rls.error[k] * root
         for i in range(n):
             weights[k, i] += step * gain[i]
@@ -85,7 +98,6 @@ def update(rls: LeastSquares, r: np.ndarray, y: np.ndarray, n: int, forgetting: 
         entry = gain[i]
         for j in range(n):
             covariance[i, j] = (covariance[i, j] - entry * gain[j]) * inflate
-    return spread
 
 
 @outline
