@@ -1,6 +1,6 @@
 """The episode protocol, written once for every learner and every way in.
 
-A learner's state is a named tuple with a `port` field. It registers its five `Rules`; `serve` checks each request and
+A learner's state is a named tuple with a `port` field. It registers its `Rules`; `serve` checks each request and
 calls the right one.
 """
 
@@ -45,7 +45,7 @@ class Rules(NamedTuple):
     """A learner's compiled behaviour. `x` is a checked observation.
 
     The first three choose an action: a discrete learner returns its index, and a continuous one writes it to
-    `port.scratch.action` and returns 0. The last three may change nothing but `scratch` fields.
+    `port.scratch.action` and returns 0. `greedy`, `values` and `novelty` change only `scratch` fields.
     """
 
     begin: Callable[..., int]
@@ -59,6 +59,8 @@ class Rules(NamedTuple):
     """`(state, x, out)`."""
     novelty: Callable[..., float]
     """`(state, x)`."""
+    restrain: Callable[..., None] | None = None
+    """`(state, applied)`, optional: amend the action of a `start` or `step` that did not go through `advance`."""
 
 
 RULES: dict[type, Rules] = {}
@@ -66,18 +68,19 @@ RULES: dict[type, Rules] = {}
 
 def _rule(name: str) -> Callable[..., Any]:
     def stub(state: Any, *arguments: Any) -> Any:
-        return getattr(RULES[type(state)], name)(state, *arguments)
+        rule = getattr(RULES[type(state)], name)
+        return rule and rule(state, *arguments)
 
     @by_type(stub)
     def _(state: Any, *arguments: Any) -> Any:
         rule = getattr(RULES[state.instance_class], name)
-        return lambda state, *arguments: rule(state, *arguments)
+        return (lambda state, *arguments: rule(state, *arguments)) if rule else lambda state, *arguments: None
 
     stub.__name__ = stub.__qualname__ = name
     return stub
 
 
-_begin, _advance, _greedy, _values, _novelty = map(_rule, Rules._fields)
+_begin, _advance, _greedy, _values, _novelty, _restrain = map(_rule, Rules._fields)
 
 
 @compiled
@@ -110,5 +113,7 @@ def serve(address: Any, request: int, reward: float, terminated: bool, truncated
     learning = request != ACT and info.learning and not ended
     action = _begin(state, x) if learning else _greedy(state, x)
     if request != ACT:
+        if not ended:
+            _restrain(state, applied)
         info.linked, info.in_episode = learning, not ended
     return action
