@@ -31,6 +31,8 @@ class Plant:
         observe: `(x, p, rng, obs)`; writes what the learner sees to obs. By default it sees x.
         n_inputs: The length of obs, if there is an `observe`.
         periods: For each input, its period, or None if it does not wrap.
+        jacobians: `(x, u, p, A, B)`; writes the derivatives of the next state by x and by u to the zeroed matrices A
+            and B. `TrueOnlineDHP(model=plant)` uses them, or finite differences of `step` if there are none.
     """
 
     reset: Callable[..., None]
@@ -44,6 +46,7 @@ class Plant:
     observe: Callable[..., None] | None = None
     n_inputs: int | None = None
     periods: Any = None
+    jacobians: Callable[..., None] | None = None
 
     def __post_init__(self) -> None:
         checks.integer("n_states", self.n_states, 1, 1_000_000)
