@@ -5,6 +5,7 @@ is unpacked once (`pin`), and a function is compiled once and then called throug
 """
 
 import functools
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,17 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import NativeValue, intrinsic, is_jitted, models, register_model, unbox
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import (
+    NativeValue,
+    infer_getattr,
+    intrinsic,
+    is_jitted,
+    lower_getattr_generic,
+    models,
+    register_model,
+    unbox,
+)
 
 from onlinekrl.core.compiler import compiled
 from onlinekrl.core.memory import Array
@@ -22,11 +33,15 @@ _WORD = ir.IntType(64)
 
 
 class Pinned(types.Type):
-    """The Numba type of the address of a pinned tuple. Python passes it as an int."""
+    """The Numba type of the address of a pinned tuple. Python passes it as an int.
+
+    Compiled code can read a named tuple's fields through it. A field that is itself a named tuple gives its address.
+    """
 
     def __init__(self, target: Any) -> None:
-        self.target = target
-        super().__init__(f"Pinned({target})")
+        self.target, self.instance_class = target, getattr(target, "instance_class", None)
+        # Numba keys types, and names symbols, by this: spelled out, it would run to many kilobytes.
+        super().__init__(f"Pinned({hashlib.sha256(str(target).encode()).hexdigest()[:16]})")
 
 
 @register_model(Pinned)
@@ -40,14 +55,58 @@ def _unbox_pinned(kind: Any, value: Any, c: Any) -> Any:
     return NativeValue(c.builder.ptrtoint(c.pyapi.long_as_voidptr(value), _WORD))
 
 
+def _load_tuple(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.load(builder.inttoptr(values[0], context.get_value_type(signature.return_type).as_pointer()))
+
+
 @intrinsic
 def fetch(_: Any, address: Any) -> Any:
     """The tuple at a `Pinned` address."""
+    return address.target(address), _load_tuple
 
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(builder.inttoptr(values[0], context.get_value_type(address.target).as_pointer()))
 
-    return address.target(address), codegen
+BY_ADDRESS: set[type] = set()
+"""States so large that passing them by value makes compiling, and every `outline` call, several times slower."""
+
+
+@intrinsic
+def reach(_: Any, address: Any) -> Any:
+    """`fetch(address)`, or the address itself if its tuple's class is in `BY_ADDRESS`."""
+    if address.instance_class in BY_ADDRESS:
+        return address(address), lambda context, builder, _, values: values[0]
+    return address.target(address), _load_tuple
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = Pinned
+
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        field = dict(zip(kind.target.fields, kind.target, strict=True)).get(name)
+        return Pinned(field) if isinstance(field, types.BaseNamedTuple) else field
+
+
+def _load_constant(builder: Any, pointer: Any) -> Any:
+    """A load, word by word, that the optimiser may hoist out of loops: a pinned tuple never changes."""
+    kind = pointer.type.pointee
+    if isinstance(kind, ir.Aggregate):
+        value = kind(None)
+        for i in range(len(kind)):
+            value = builder.insert_value(
+                value, _load_constant(builder, cgutils.gep_inbounds(builder, pointer, 0, i)), i
+            )
+    else:
+        value = builder.load(pointer)
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+@lower_getattr_generic(Pinned)
+def _get_field(context: Any, builder: Any, kind: Any, address: Any, name: str) -> Any:
+    index, whole = kind.target.fields.index(name), context.get_value_type(kind.target).as_pointer()
+    field = cgutils.gep_inbounds(builder, builder.inttoptr(address, whole), 0, index)
+    nested = isinstance(kind.target[index], types.BaseNamedTuple)
+    return builder.ptrtoint(field, _WORD) if nested else _load_constant(builder, field)
 
 
 @intrinsic

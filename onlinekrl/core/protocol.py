@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from onlinekrl.core.compiler import by_type, compiled
 from onlinekrl.core.memory import Array, Record, record, zeros
-from onlinekrl.core.pointers import fetch
+from onlinekrl.core.pointers import reach
 from onlinekrl.core.random import new_stream
 
-START, STEP, ACT, VALUES, NOVELTY = range(5)
+START, STEP, ACT, VALUES, NOVELTY, IDLE = range(6)
 NOT_APPLIED = -1
 LARGEST_INPUT = 1e100
 
@@ -61,6 +61,8 @@ class Rules(NamedTuple):
     """`(state, x)`."""
     restrain: Callable[..., None] | None = None
     """`(state, applied)`, optional: amend the action of a `start` or `step` that did not go through `advance`."""
+    idle: Callable[..., None] | None = None
+    """`(state, steps)`, optional: work between steps. The request `IDLE` passes `steps` in place of `applied`."""
 
 
 RULES: dict[type, Rules] = {}
@@ -80,14 +82,17 @@ def _rule(name: str) -> Callable[..., Any]:
     return stub
 
 
-_begin, _advance, _greedy, _values, _novelty, _restrain = map(_rule, Rules._fields)
+_begin, _advance, _greedy, _values, _novelty, _restrain, _idle = map(_rule, Rules._fields)
 
 
 @compiled
 def serve(address: Any, request: int, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
     """Carry out a request on the pinned state at `address`, for the observation in its buffers."""
-    state = fetch(address)
+    state = reach(address)
     info, buffers = state.port.info, state.port.scratch
+    if request == IDLE:
+        _idle(state, applied)
+        return 0
     x = buffers.obs
     for i in range(len(x)):
         if not abs(x[i]) <= LARGEST_INPUT:
