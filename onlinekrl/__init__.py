@@ -3,6 +3,7 @@
 from onlinekrl import jit, plants
 from onlinekrl.checkpoint import CheckpointError
 from onlinekrl.data import Transitions
+from onlinekrl.learners.actor_critic import ActorCritic
 from onlinekrl.learners.base import load
 from onlinekrl.learners.klspi import KLSPI, KLSTD
 from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
@@ -12,6 +13,7 @@ from onlinekrl.training import History, evaluate, train
 __all__ = [
     "KLSPI",
     "KLSTD",
+    "ActorCritic",
     "CheckpointError",
     "History",
     "Plant",
