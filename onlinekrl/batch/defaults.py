@@ -66,9 +66,14 @@ def inverse_widths(spread: Array, smoothness: float) -> Array:
     return np.divide(1.0, widths, out=np.zeros_like(widths), where=widths > 0.0)
 
 
-def gamma(steps: float) -> float:
-    """A horizon of three time scales, within 20 to 50 steps, but never under one time scale."""
-    return 1.0 - 1.0 / min(max(min(3.0 * steps, 50.0), 20.0, steps), 1000.0)
+def gamma(steps: float, regulating: bool) -> float:
+    """A horizon of 50 steps, or one time scale if that is longer.
+
+    A pessimistic prior for an endless task lies a whole horizon of the worst reward below the data, and the fit ripples
+    in proportion. So when `regulating`, the horizon is cut to three time scales, though not under 20 steps.
+    """
+    usual = min(max(3.0 * steps, 20.0), 50.0) if regulating else 50.0
+    return 1.0 - 1.0 / min(max(usual, steps), 1000.0)
 
 
 def ridge(steps: float) -> float:

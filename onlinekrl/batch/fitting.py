@@ -8,7 +8,7 @@ import numpy as np
 
 from onlinekrl.batch import ald, defaults
 from onlinekrl.batch.iteration import Iterate, policy_iteration
-from onlinekrl.batch.kernels import Kernel, KernelBasis
+from onlinekrl.batch.kernels import Kernel, KernelBasis, chunks
 from onlinekrl.batch.lstd import BlockEvaluator, Evaluator, JointEvaluator, Progress, Samples, lstd
 from onlinekrl.core.expansion import Axes, embed_all, n_coordinates, new_axes
 from onlinekrl.core.klspi import Memory
@@ -52,7 +52,8 @@ class Problem:
         self._data, self._settings, live = data, settings, ~data.terminated
         self._pool = defaults.pool(data.obs, data.next_obs, settings.period, max(defaults.POOL, 4 * settings.capacity))
         scales = defaults.measure(data.obs[self._pool], data.next_obs[self._pool], settings.period)
-        self.gamma = defaults.gamma(scales.steps) if settings.gamma is None else settings.gamma
+        self.time_scale, regulating = scales.steps, settings.prior == "pessimistic" and bool(live.all())
+        self.gamma = defaults.gamma(scales.steps, regulating) if settings.gamma is None else settings.gamma
         self.ridge = defaults.ridge(scales.steps) if settings.ridge is None else settings.ridge
         self._axes = self._choose_axes(scales)
         self._prior, self._span = defaults.prior(settings.prior, data.rewards, live, self.gamma)
@@ -83,6 +84,20 @@ class Problem:
         ends, ridge = self._data.terminated | self._data.truncated, self.ridge * len(self._samples.live) * basis.gram
         weights = lstd(self._samples, ends, basis.features, self.gamma, lam, ridge, progress)
         return self._solution(rows, basis.plain(weights)[None], 1)
+
+    def thinned(self, centers: Array, size: int) -> Array:
+        """The rows, in order, that are left when the oldest of the most crowded places go, until `size` remain.
+
+        A place is an action and a nearest centre. Forgetting by age alone would leave a good regulator nothing but
+        its set point, and its next fit would not know the way back there.
+        """
+        samples, kernel = self._samples, self._settings.kernel
+        nearest = np.concatenate([kernel(part, centers).argmax(axis=1) for part in chunks(samples.points)])
+        places = samples.actions * len(centers) + nearest
+        order = np.argsort(places, kind="stable")
+        newer = np.empty(len(order), np.intp)  # For each row, the count of later ones in its place.
+        newer[order] = np.cumsum(np.bincount(places))[places[order]] - 1 - np.arange(len(order))
+        return np.sort(np.lexsort((-np.arange(len(order)), newer))[:size])
 
     def _blocks(self, progress: Progress) -> tuple[Array, Evaluator, Callable[[Array], Array]]:
         """A dictionary of states, in the kernel k(x, y) C[a, b], where C is 1 for equal actions and else `coupling`."""

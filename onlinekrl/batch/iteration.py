@@ -1,14 +1,17 @@
 """Policy iteration on fixed samples: Algorithm 1 of Xu, Hu and Lu (2007), reusing samples as in its equation 33."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from onlinekrl import checks
 from onlinekrl.batch.lstd import Evaluator, Samples
 from onlinekrl.core.memory import Array
 
+T = TypeVar("T")
+MAX_ITERATIONS = 20
 SETTLED = 1e-4  # The share of samples whose next action may still change; none, in fewer than 10,000.
 _PATIENCE = 6  # Iterations before a lack of progress counts as wandering.
 
@@ -25,10 +28,6 @@ class Iterate(NamedTuple):
 class FitResult:
     """How a fit went."""
 
-    converged: bool
-    """Whether the greedy policy stopped changing before the cap on iterations."""
-    iterations: int
-    """The count of policies evaluated, including the one that confirmed no change."""
     changes: tuple[float, ...]
     """For each iteration, the share of samples whose next action changed."""
     missing_actions: tuple[Any, ...] = ()
@@ -37,6 +36,16 @@ class FitResult:
     """The ridge of the last iteration, for each sample."""
     scores: tuple[float, ...] = ()
     """What `score` returned for each iteration, if it was given."""
+
+    @property
+    def converged(self) -> bool:
+        """Whether the greedy policy stopped changing before the cap on iterations."""
+        return self.changes[-1] < SETTLED
+
+    @property
+    def iterations(self) -> int:
+        """The count of policies evaluated, including the one that confirmed no change."""
+        return len(self.changes)
 
     def __str__(self) -> str:
         text = f"{'converged' if self.converged else 'did not converge'} in {self.iterations} iterations"
@@ -60,7 +69,7 @@ def policy_iteration(
     """
     policy = None if first_action is None else np.full(len(samples.actions), first_action)
     stiffness, least = 1.0, 1.0
-    for iteration in range(1, max_iterations + 1):
+    for iteration in range(1, checks.integer("max_iterations", max_iterations, 1) + 1):
         weights = evaluator.weights(policy, stiffness)  # Step 3.1.
         if not np.isfinite(weights).all():
             raise FloatingPointError("policy evaluation overflowed: use a larger ridge or smaller rewards")
@@ -72,3 +81,17 @@ def policy_iteration(
         if stiffen and iteration >= _PATIENCE and change > max(0.9 * least, 0.01):
             stiffness *= 2.0
         policy, least = greedy, min(least, change)
+
+
+def conclude(
+    policies: Iterable[tuple[T, Iterate]], score: Callable[[T], float] | None, missing: Array, ridge: float
+) -> tuple[T, FitResult]:
+    """Run policy iteration to its end. Keep the last policy, or the latest of those that `score` rates highest."""
+    changes, scores = [], list[float]()
+    for policy, iterate in policies:
+        changes.append(iterate.change)
+        if score is not None:
+            scores.append(checks.number("the score", score(policy), -np.inf))
+        if score is None or scores[-1] == max(scores):
+            kept = policy
+    return kept, FitResult(tuple(changes), tuple(missing.tolist()), ridge * iterate.stiffness, tuple(scores))

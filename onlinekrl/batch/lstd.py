@@ -4,16 +4,17 @@ Each solves A w = b, where A = sum f (f - gamma f')' + ridge and b = sum f r. He
 those of its successor, or zero if that is terminal. Features are made a chunk at a time and never kept.
 """
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from onlinekrl.batch.kernels import chunks
+from onlinekrl.batch.linear import BlockSolver, solve
 from onlinekrl.core.expansion import trace
 from onlinekrl.core.memory import Array, zeros
 
+MAX_WEIGHTS = 12_000  # Features times actions. The solver holds two square matrices of this size.
 Features = Callable[[Array], Array]
 Progress = Callable[[int], object]
 
@@ -33,13 +34,6 @@ class Evaluator(Protocol):
 
     def weights(self, next_actions: Array | None, stiffness: float = 1.0) -> Array:
         """The weights of the policy that takes `next_actions` (None: at random), at `stiffness` times the ridge."""
-
-
-def solve(matrix: Array, vector: Array) -> Array:
-    """By LU, since A is not symmetric. Only without a ridge can it be singular; then the smallest solution is taken."""
-    with contextlib.suppress(np.linalg.LinAlgError):
-        return np.linalg.solve(matrix, vector)
-    return np.linalg.lstsq(matrix, vector)[0]
 
 
 def _groups(rows: Array, keys: Array) -> Iterator[Array]:
@@ -72,13 +66,13 @@ class BlockEvaluator:
             f[~samples.live[rows]] = 0.0
             self._ahead[action] += features(samples.next_points[rows]).T @ f
             progress(len(rows))
-        self._transposed = zeros(m, d, m, d)  # LAPACK reads A by columns.
+        self._blocks, self._product, self._solver = zeros(m, m, d, d), zeros(d, d), BlockSolver(m * d)
         self._next_actions: Array | None = None
         self._stiffness = 0.0
 
     def weights(self, next_actions: Array | None, stiffness: float = 1.0) -> Array:
         """See `Evaluator`. The weights have the shape (actions, features)."""
-        m, d = self._b.shape
+        m = len(self._b)
         if next_actions is None:
             self._restart(np.full((m, m), 1.0 / m), stiffness)
         else:
@@ -90,13 +84,13 @@ class BlockEvaluator:
                 self._next_actions = commonest[self._samples.actions]
             self._move(self._next_actions, next_actions)
         self._next_actions = next_actions
-        return solve(self._transposed.reshape(m * d, m * d).T, self._b.ravel()).reshape(m, d)
+        return self._solver.solve(self._blocks, self._b)
 
     def _restart(self, odds: Array, stiffness: float) -> None:
         """Set A for the policy that follows action a by action a' with `odds[a, a']`."""
         self._stiffness = stiffness
         for action, following in np.ndindex(odds.shape):
-            block = self._transposed[following, :, action]
+            block = self._blocks[action, following]
             np.multiply(self._gram, stiffness * self._coupling[action, following], out=block)
             if odds[action, following]:
                 block -= (self._gamma * odds[action, following]) * self._ahead[action]
@@ -107,10 +101,11 @@ class BlockEvaluator:
         samples, m = self._samples, len(self._b)
         changed = np.flatnonzero((old != new) & samples.live)
         for rows in _groups(changed, (samples.actions[changed] * m + old[changed]) * m + new[changed]):
-            product = self._features(samples.next_points[rows]).T @ self._features(samples.points[rows])
-            product *= self._gamma
-            self._transposed[old[rows[0]], :, samples.actions[rows[0]]] += product
-            self._transposed[new[rows[0]], :, samples.actions[rows[0]]] -= product
+            f, successor = self._features(samples.points[rows]), self._features(samples.next_points[rows])
+            f *= self._gamma
+            product, blocks = np.matmul(successor.T, f, out=self._product), self._blocks[samples.actions[rows[0]]]
+            blocks[old[rows[0]]] += product
+            blocks[new[rows[0]]] -= product
             self._progress(len(rows))
 
 

@@ -93,10 +93,12 @@ def weigh(row: Array, weights: Array, blocks: int, out: Array) -> None:
 @batch
 def pack(points: Array) -> Array:
     """Points of shape (count, coordinates) as centres of shape (blocks, coordinates, LANES)."""
-    centers = np.full((-(-len(points) // LANES), points.shape[1], LANES), _NOWHERE)
-    for j in range(len(points)):
+    centers = np.empty((-(-len(points) // LANES), points.shape[1], LANES))
+    for block in range(len(centers)):
         for i in range(points.shape[1]):
-            centers[j // LANES, i, j % LANES] = points[j, i]
+            for lane in range(LANES):
+                j = block * LANES + lane
+                centers[block, i, lane] = points[j, i] if j < len(points) else _NOWHERE
     return centers
 
 
