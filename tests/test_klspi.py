@@ -1,0 +1,267 @@
+"""KLSPI as a user meets it: safe defaults, what a fit reports, and learning from a controller."""
+
+import copy
+import gc
+
+import numba
+import numpy as np
+import pytest
+from learners import LEVELS, feed, fingerprint
+from numpy.testing import assert_allclose, assert_array_equal
+
+import onlinekrl as krl
+from onlinekrl import KLSPI, Transitions, jit, plants
+from onlinekrl.baselines import lspi, ship
+
+
+@numba.njit
+def release(x, p, rng):
+    x[0], x[1] = jit.uniform(rng, -1.0, 1.0), jit.uniform(rng, -0.5, 0.5)
+
+
+@numba.njit
+def push(x, u, p, rng):
+    x[1] += u[0] / p[0]
+    x[0] += x[1] / p[0]
+    return -abs(x[0]), False
+
+
+def integrator(rate=10):
+    return krl.Plant(reset=release, step=push, n_states=2, actions=LEVELS, params=[rate], max_steps=10 * rate)
+
+
+def pd(obs):
+    return max(-1, min(1, round(-2 * obs[0] - 2 * obs[1])))
+
+
+def fitted(data, **options):
+    agent = KLSPI(data.n_inputs, LEVELS, **options)
+    agent.fit(data)
+    return agent
+
+
+def changed(data, **columns):
+    names = ("obs", "actions", "rewards", "next_obs", "terminated")
+    return Transitions(**{name: getattr(data, name) for name in names} | columns)
+
+
+@pytest.fixture(scope="module")
+def log():
+    return Transitions.collect(integrator(), pd, 2000, seed=0, epsilon=0.2)
+
+
+@pytest.mark.parametrize("rate", [10, 100])
+def test_a_regulators_log_gives_a_better_policy_that_never_runs_away(rate):
+    data = Transitions.collect(integrator(rate), pd, 200 * rate, seed=1, epsilon=0.2)
+    run = Transitions.collect(integrator(rate), fitted(data), 1000 * rate, seed=2)
+    assert np.abs(run.obs[:, 0]).max() < 1.5
+    assert run.rewards.mean() > data.rewards.mean()
+
+
+def test_the_unknown_looks_worst_unless_optimism_is_asked_for(log):
+    far, agent = [50.0, 50.0], fitted(log)
+    assert_allclose(agent.values(far), log.rewards.min() / (1 - agent.gamma))
+    assert (agent.act(far), agent.act(np.negative(far))) == (-1.0, 1.0)
+    assert_allclose(fitted(log, prior="optimistic").values(far), 0.0)
+    assert_allclose(fitted(log, prior=-7.0).values(far), -7.0)
+
+
+@pytest.mark.parametrize("options", [{}, {"prior": "optimistic"}, KLSPI.paper_options(1.0)])
+def test_an_action_that_the_log_lacks_is_named_and_never_wins(log, options):
+    agent = KLSPI(2, LEVELS, **options)
+    result = agent.fit(log[log.actions != -1.0])
+    assert result.missing_actions == (-1.0,) and "lacks the actions [-1.0]" in str(result)
+    states = np.random.default_rng(0).normal(0, 3, (2000, 2))
+    assert -1.0 not in agent.act(states) and 0 not in agent.values(states).argmax(1)
+
+
+def test_the_result_says_whether_it_settled(log):
+    agent = KLSPI(2, LEVELS)
+    capped, full = agent.fit(log, max_iterations=2), agent.fit(log)
+    assert (capped.converged, capped.iterations) == (False, 2) and "did not converge" in str(capped)
+    assert full.converged and full.changes[:2] == capped.changes and full.changes[-1] == 0.0
+
+
+def test_score_keeps_the_best_iteration(log):
+    agent, second, scores = KLSPI(2, LEVELS), KLSPI(2, LEVELS), iter([0.0, 5.0, 1.0])
+    assert agent.fit(log, 3, score=lambda _: next(scores)).scores == (0.0, 5.0, 1.0)
+    second.fit(log, 2)
+    assert_array_equal(agent.values(log.obs), second.values(log.obs))
+
+
+def test_a_failed_or_interrupted_fit_changes_nothing(log):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    agent = fitted(log[:500])
+    feed(agent, 30)
+    before = fingerprint(agent)
+    for error, message, data, options in [
+        (ValueError, "0.5 in row 7", changed(log, actions=np.where(np.arange(2000) == 7, 0.5, log.actions)), {}),
+        (ValueError, r"2\b.*\b1", Transitions([0.0], [0.0], [0.0], [0.0]), {}),
+        (ValueError, "rewards", changed(log, rewards=1e300 * log.rewards), {}),
+        (ValueError, "max_iterations", log, {"max_iterations": 0}),
+        (TypeError, "Transitions", log.obs, {}),
+        (KeyboardInterrupt, None, log, {"score": interrupt}),
+    ]:
+        with pytest.raises(error, match=message):
+            agent.fit(data, **options)
+        assert fingerprint(agent) == before
+
+
+def test_one_wild_reading_does_not_stretch_the_widths(log):
+    obs = log.obs.copy()
+    obs[100] *= 1000
+    assert_allclose(fitted(changed(log, obs=obs)).widths, fitted(log).widths, rtol=0.02)
+
+
+def test_hours_at_rest_do_not_hide_the_transients(log):
+    noise = np.random.default_rng(0).normal(0, 1e-4, (100_001, 2))
+    rest = Transitions(noise[:-1], np.zeros(100_000), -np.abs(noise[1:, 0]), noise[1:])
+    assert np.percentile(fitted(rest.merge(log)).novelty(log.obs), 99) < 1
+
+
+def test_a_periodic_input_wraps(log):
+    turned = changed(log, obs=log.obs + np.array([np.pi, 0]), next_obs=log.next_obs - np.array([np.pi, 0]))
+    agent = fitted(turned, periods=(2 * np.pi, None))
+    assert_allclose(agent.values(turned.obs), agent.values(turned.obs - [4 * np.pi, 0]), atol=1e-6)
+    assert (agent.act(turned.obs) == fitted(log).act(log.obs)).mean() > 0.95
+
+
+def matern(a, b):
+    r = 5**0.5 * np.linalg.norm(a[:, None] - b, axis=2)
+    return (1 + r + r**2 / 3) * np.exp(-r)
+
+
+def test_a_users_kernel_gives_what_the_built_in_one_gives(log, tmp_path):
+    fitted(log, kernel=matern, capacity=40).save(tmp_path / "agent.krl")
+    own, built_in = krl.load(tmp_path / "agent.krl", kernel=matern), fitted(log, kernel="matern", capacity=40)
+    assert_allclose(own.values(log.obs[:200]), built_in.values(log.obs[:200]), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [(lambda a, b: a[:, 0], "shape"), (lambda a, b: np.nan * a @ b.T, "finite"), (lambda a, b: 0 * a @ b.T, "k\\(s")],
+)
+def test_a_bad_kernel_is_named(log, kernel, message):
+    with pytest.raises(ValueError, match=message):
+        fitted(log, kernel=kernel)
+
+
+def test_a_bar_shows_progress(log, capsys):
+    KLSPI(2, LEVELS).fit(log, progress=True)
+    assert "pass 1" in capsys.readouterr().err
+
+
+def test_it_follows_the_controller_with_the_exploration_allowed_until_told_to_refit():
+    for epsilon in (0.0, 0.3):
+        agent = KLSPI(2, LEVELS, controller=lambda x: -2 * x[0] - 2 * x[1], epsilon=epsilon, refit_every=None, seed=0)
+        krl.train(agent, integrator(), 3000, seed=0)
+        data = agent.transitions
+        followed = np.array([pd(x) for x in data.obs])
+        assert (data.actions != followed).mean() == pytest.approx(epsilon * 2 / 3, rel=0.15)
+        assert not agent.has_policy and (agent.act(data.obs) == followed).all()
+    before = krl.evaluate(agent, integrator(), 20, seed=1).mean()
+    assert agent.refit().converged and agent.has_policy
+    assert krl.evaluate(agent, integrator(), 20, seed=1).mean() > before
+
+
+def test_by_default_a_fast_loop_keeps_its_controller_for_longer():
+    for rate, handed_over in ((10, True), (100, False)):
+        agent = KLSPI(2, LEVELS, controller=pd, seed=0)
+        krl.train(agent, integrator(rate), 5000, seed=0)
+        assert agent.has_policy == handed_over
+
+
+def test_a_controller_is_not_replaced_by_a_fit_that_knows_nothing():
+    untried = KLSPI(2, LEVELS, controller=lambda x: 1.0, epsilon=0.0, refit_every=100)
+    feed(untried, 300)
+    unrewarded = KLSPI(2, LEVELS, controller=pd, epsilon=0.5, refit_every=100, seed=0)
+    unrewarded.start([0.0, 0.0])
+    for x in np.random.default_rng(0).normal(size=(300, 2)):
+        unrewarded.step(x, -1.0)
+    assert untried.n_centers and unrewarded.n_centers and not (untried.has_policy or unrewarded.has_policy)
+
+
+@pytest.mark.parametrize(("between_episodes", "expected"), [(False, [50, 100, 150, 200]), (True, [70, 140, 210])])
+def test_refits_happen_when_the_user_says(between_episodes, expected):
+    agent, seen = KLSPI(2, LEVELS, refit_every=50, between_episodes=between_episodes, seed=0), {}
+    feed(agent, 220, between=lambda: seen.setdefault(agent.weights.tobytes(), agent.n_steps))
+    assert list(seen.values())[1:] == expected
+
+
+def test_a_full_memory_forgets_where_data_is_densest(log):
+    agent = fitted(log, memory=2000, refit_every=500)
+    agent.start([0.0, 0.0])
+    for _ in range(5000):
+        agent.step([0.0, 0.0], 0.0)
+    assert len(agent.transitions) <= 2000
+    assert (np.abs(agent.transitions.obs[:, 0]) > 0.5).sum() > (np.abs(log.obs[:, 0]) > 0.5).sum() / 2
+
+
+def test_compiled_training_refits_exactly_as_python_does():
+    compiled, python = (KLSPI(2, LEVELS, controller=pd, refit_every=250, seed=0) for _ in range(2))
+    krl.train(compiled, integrator(), 1000, seed=0)
+    data = compiled.transitions
+    for t in range(1000):
+        if t % 100 == 0:
+            python.start(data.obs[t])
+        python.step(data.next_obs[t], data.rewards[t], False, t % 100 == 99)
+    assert compiled.has_policy and fingerprint(python) == fingerprint(compiled)
+
+
+@pytest.mark.parametrize("fault", [lambda: 1 / 0, lambda: np.nan, lambda: [1.0, 2.0]])
+def test_a_faulty_controller_raises_and_nothing_is_learned_across_the_gap(fault):
+    agent = KLSPI(1, LEVELS, controller=lambda x: fault() if x[0] == 2 else 0.0, epsilon=0.0)
+    agent.start([0.0]), agent.step([1.0], 0.0)
+    with pytest.raises((ZeroDivisionError, ValueError), match=r"division|controller"):
+        agent.step([2.0], 0.0)
+    agent.step([3.0], 0.0), agent.step([4.0], 0.0)
+    assert_array_equal(agent.transitions.next_obs - agent.transitions.obs, 1.0)
+
+
+def test_a_state_without_its_agent_says_so():
+    start = numba.njit(lambda state: jit.start(state, (0.0, 0.0)))
+    agent = KLSPI(2, LEVELS, controller=lambda x: 1.0, epsilon=0.0)
+    states = [agent.state, copy.deepcopy(agent.state)]
+    assert start(agent.state) == 1.0
+    del agent
+    gc.collect()
+    for state in states:
+        with pytest.raises(RuntimeError, match="agent"):
+            start(state)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"prior": "mean"}, {"kernel": "cubic"}, {"coupling": 1.0}, {"ridge": -1.0}, {"memory": 0}, {"refit_every": 0}],
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        KLSPI(2, 3, **options)
+
+
+def test_defaults_balance_the_pendulum_from_random_episodes():
+    plant = plants.inverted_pendulum()
+    agent = KLSPI.for_env(plant)
+    agent.fit(Transitions.collect(plant, None, seed=0, episodes=300))
+    assert not krl.evaluate(agent, plant, 5, seed=0).any()
+
+
+def test_lspi_solves_both_chains():
+    for size in (4, 20):
+        plant, agent = plants.chain(size), lspi.LSPI(lspi.polynomial(1, size), 2)
+        assert agent.fit(Transitions.collect(plant, None, 5000, seed=0)).converged
+        assert_array_equal(agent.act(np.arange(1, size + 1)[:, None]), plants.chain_values(plant).argmax(1))
+
+
+def test_the_rbf_grid_has_a_gaussian_at_each_grid_point():
+    features = lspi.rbf_grid([0, 0], [2, 20], 3, 0.5)(np.array([[1.0, 0.0]]))
+    assert_allclose(features[0], [np.exp(-2 * ((i - 1) ** 2 + j**2)) for i in range(3) for j in range(3)])
+
+
+def test_the_ship_controllers_have_the_known_rudders_and_errors():
+    assert_allclose([ship.fuzzy([-0.5, 0.001]), ship.rbf_network([-0.5, 0.001])], [-0.023426688592, -0.463410931994])
+    for controller, error in ((ship.pd, 136.98), (ship.fuzzy, 257.85), (ship.rbf_network, 131.02)):
+        errors = plants.tanker_response(plants.tanker(gains=None), controller)[0]
+        assert np.abs(errors).sum() == pytest.approx(error, abs=0.005)
