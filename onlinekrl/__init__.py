@@ -2,9 +2,12 @@
 
 from onlinekrl import jit, plants
 from onlinekrl.checkpoint import CheckpointError
+from onlinekrl.costs import QuadraticCost
 from onlinekrl.data import Transitions
+from onlinekrl.derivatives import check_derivatives
 from onlinekrl.learners.actor_critic import ActorCritic
 from onlinekrl.learners.base import load
+from onlinekrl.learners.dhp import TrueOnlineDHP
 from onlinekrl.learners.klspi import KLSPI
 from onlinekrl.learners.klstd import KLSTD
 from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
@@ -18,9 +21,12 @@ __all__ = [
     "CheckpointError",
     "History",
     "Plant",
+    "QuadraticCost",
     "Transitions",
+    "TrueOnlineDHP",
     "TrueOnlineSarsa",
     "TrueOnlineTD",
+    "check_derivatives",
     "evaluate",
     "jit",
     "load",

@@ -16,8 +16,10 @@ from onlinekrl.core.random import new_stream
 PLANTS: dict[str, Callable[..., plants.Plant]] = {
     "KernelMountainCar-v0": plants.mountain_car,
     "KernelAcrobot-v0": plants.acrobot,
+    "KernelCartPole-v0": plants.cart_pole,
     "KernelChain-v0": plants.chain,
     "KernelInvertedPendulum-v0": plants.inverted_pendulum,
+    "KernelServo-v0": plants.servo,
     "KernelTanker-v0": plants.tanker,
 }
 

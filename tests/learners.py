@@ -29,6 +29,7 @@ class Case:
 CASES = [
     Case("sarsa", lambda **o: krl.TrueOnlineSarsa(2, LEVELS, **o)),
     Case("sarsa-gibbs", lambda **o: krl.TrueOnlineSarsa(2, LEVELS, exploration="gibbs", **o)),
+    Case("dhp", lambda **o: krl.TrueOnlineDHP(2, -1, 1, cost=krl.QuadraticCost(1, 0.1), **o), learns_values=False),
     Case("td", lambda **o: krl.TrueOnlineTD(2, **o)),
     Case("actor-critic", lambda **o: krl.ActorCritic(2, [-1.0], [1.0], learn_spread=True, **o)),
     Case("actor-critic-gibbs", lambda **o: krl.ActorCritic(2, LEVELS, **o)),

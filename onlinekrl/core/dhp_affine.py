@@ -1,0 +1,147 @@
+"""The affine parts of DHP's critic and actor: their value and slope at the set point.
+
+Both follow the same backup as the kernel parts do, taken at the set point. For the critic's slope that is one step of
+the Riccati recursion, which keeps it positive semi-definite, as updates from single samples do not.
+"""
+
+from typing import NamedTuple
+
+from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.dhp_backup import Backup, eliminate, expand, minimize
+from onlinekrl.core.dhp_features import Place, affine
+from onlinekrl.core.memory import Array, Record, record, zeros
+
+DRIFT_RATE = 0.02
+HOLD_RATE = 0.02
+STEEPEST = 1e9  # The cost-to-go's curvature is kept within this multiple of the cost's.
+
+
+class Expansion(NamedTuple):
+    """The cost's derivatives by (x, u) at the set point, and room to work."""
+
+    gradient: Array
+    hessian: Array
+    bootstrap: Array
+    balance: Array
+
+
+class Affine(NamedTuple):
+    """Near the set point, the next error is `jacobian @ (e, u) + drift`.
+
+    Once `info.tracking`, the cost of an action is measured from `hold`, the action that keeps the plant at the set
+    point. `info.trust` is below 1 while the user's gain is being handed over.
+    """
+
+    info: Record
+    setpoint: Array
+    costate: Array  # (n, n + 1): slope and value.
+    policy: Array  # (m, n + 1)
+    feedforward: Array  # (m, n): the derivative of `hold` by the set point.
+    hold: Array
+    jacobian: Array  # (n, n + m)
+    drift: Array
+    scratch: Expansion
+
+
+def new_affine(setpoint: Array, tracking: bool, gradient: Array, hessian: Array, gain: Array | None) -> Affine:
+    """The critic starts as the cost of one step, and the actor as `-gain @ e` or 0."""
+    n, m = len(setpoint), len(gradient) - len(setpoint)
+    info = record(tracking=tracking, trust=1.0 if gain is None else 0.0)
+    work = Expansion(gradient, hessian, zeros(n), zeros(m, m + n))
+    a = Affine(
+        info, setpoint.copy(), zeros(n, n + 1), zeros(m, n + 1), zeros(m, n), zeros(m), zeros(n, n + m), zeros(n), work
+    )
+    a.costate[:, :n], a.costate[:, n], a.policy[:, :n] = hessian[:n, :n], gradient[:n], 0.0 if gain is None else -gain
+    a.jacobian[range(n), range(n)] = 1.0
+    return a
+
+
+@inline
+def observe_drift(a: Affine, before: Place, u: Array, after: Place, weight: float) -> None:
+    """Average what the Jacobians leave unexplained near the set point: a load, or a set point that is not at rest."""
+    n, rate = len(a.drift), weight * DRIFT_RATE / (1.0 + before.info.distance2) ** 2
+    for i in range(n):
+        residual = after.line[i]
+        for j in range(n + len(u)):
+            residual -= a.jacobian[i, j] * (before.line[j] if j < n else u[j - n])
+        a.drift[i] += rate * (residual - a.drift[i])
+
+
+@outline
+def improve(a: Affine, w: Backup, widths: Array, low: Array, high: Array, gamma: float, known: bool) -> None:
+    """Back up at the set point. A user's gain gives way once the plant is `known` and the critic has settled."""
+    (m, n), hessian = a.feedforward.shape, a.scratch.hessian
+    k = n + m
+    for i in range(n):
+        a.scratch.bootstrap[i] = a.costate[i, n]
+    for j in range(n):
+        next_error = a.drift[j]
+        for c in range(m):
+            next_error += a.jacobian[j, n + c] * a.hold[c]
+        for i in range(n):
+            a.scratch.bootstrap[i] += a.costate[i, j] * next_error
+    expand(w, hessian, a.scratch.gradient, a.jacobian, a.costate, a.scratch.bootstrap, gamma)
+    minimize(w, a.hold, low, high, False)
+
+    steepness = allowed = change = 0.0
+    sound = True
+    for i in range(n):
+        steepness += w.table[i, i] * widths[i] ** 2
+        allowed += STEEPEST * hessian[i, i] * widths[i] ** 2
+        change += abs(w.table[i, i] - a.costate[i, i]) * widths[i] ** 2
+        sound &= -1e-9 * w.quadratic[i, i] <= w.table[i, i] <= 1e150 and abs(w.table[i, k]) <= 1e150
+    shrink = allowed / steepness if steepness > allowed > 0.0 else 1.0
+    for i in range(n):
+        a.costate[i, n] = shrink * w.table[i, k] if sound else a.scratch.gradient[i]
+        for j in range(n):
+            a.costate[i, j] = shrink * 0.5 * (w.table[i, j] + w.table[j, i]) if sound else hessian[i, j]
+    if not sound:
+        return
+
+    if a.info.trust > 0.0 or (known and change <= 1e-3 * steepness):
+        a.info.trust = min(a.info.trust + 0.002, 1.0)
+    rate = a.info.trust**2
+    for c in range(m):
+        a.policy[c, n] += rate * (w.wanted[c] - a.policy[c, n])
+        for j in range(n):
+            a.policy[c, j] -= rate * (w.table[n + c, j] + a.policy[c, j])
+    if a.info.tracking:
+        for c in range(m):
+            a.hold[c] = min(max(a.hold[c] + HOLD_RATE * (w.wanted[c] - a.hold[c]), low[c]), high[c])
+    _balance(a, w, rate if known else 0.0)
+
+
+@inline
+def _balance(a: Affine, w: Backup, rate: float) -> None:
+    """Find the F that best cancels a move of the set point: it minimises (A - I + B F) in the critic's norm."""
+    (m, n), table = a.feedforward.shape, a.scratch.balance
+    for c in range(m):
+        for j in range(m + n):
+            total = 1e-6 * a.scratch.hessian[n + c, n + c] if j == c else 0.0
+            for i in range(n):
+                total += w.pushed[i, n + c] * (a.jacobian[i, n + j] if j < m else a.jacobian[i, j - m] - (i == j - m))
+            table[c, j] = total
+    eliminate(table, 0, m)
+    for c in range(m):
+        for j in range(n):
+            if abs(table[c, m + j]) <= 1e150:
+                a.feedforward[c, j] -= rate * (table[c, m + j] + a.feedforward[c, j])
+
+
+@inline
+def shift(a: Affine, c: int, move: Array) -> float:
+    """The change in action c that holds the set point, if that moves by `move`."""
+    return affine(a.feedforward, c, move)
+
+
+@outline
+def relocate(a: Affine, setpoint: Array, move: Array, low: Array, high: Array) -> None:
+    """Carry what was learned over to a new set point, `move` from the old."""
+    n = len(setpoint)
+    for c in range(len(a.hold)):
+        a.policy[c, n] += shift(a, c, move)
+        a.hold[c] = min(max(a.hold[c] + shift(a, c, move), low[c]), high[c])
+    for i in range(n):
+        a.drift[i] += affine(a.jacobian, i, move) - move[i]
+        a.setpoint[i] = setpoint[i]
+    a.info.tracking = True
