@@ -47,7 +47,7 @@ def expansion(function: Callable[[Array], Array], size: int, gives_gradient: boo
 
     steps = [settled(lambda step, i=i: bend(i, i, step, step))[1] for i in range(size)]  # type: ignore[misc]
     hessian = np.zeros((size, size))
-    for i, j in itertools.combinations_with_replacement(np.flatnonzero(steps), 2):
+    for i, j in itertools.combinations_with_replacement(np.flatnonzero(steps).tolist(), 2):
         hessian[i, j] = hessian[j, i] = bend(i, j, steps[i], steps[j])
     return np.array([slope(zero, i, steps[i] or 1e-6) for i in range(size)]), hessian
 

@@ -363,7 +363,7 @@ def _explore(s: DHP) -> None:
     stake = 0.0 if info.wild else info.stake
     info.peak_stake = max(info.peak_stake, stake)
     info.typical_stake += max(1e-3, 1.0 / s.dictionary.scale.info.clock) * (stake - info.typical_stake)
-    stake += 1e-3 * info.typical_stake + 1e-12 * info.peak_stake
+    stake += 1e-4 * info.typical_stake + 1e-12 * info.peak_stake
     for j in range(len(actuator.low)):
         low, high = actuator.low[j], actuator.high[j]
         action = _clip(_action(s, j, place), low, high)

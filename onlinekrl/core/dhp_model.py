@@ -81,7 +81,8 @@ def _prepare(model: Model, d: Dictionary, place: Place, u: Array, x: Array) -> N
     for i in range(1, linear):
         if abs(r[i]) > 3.0 * model.peaks[i] + 1e-100:
             model.peaks[i], model.fit.prior[i] = abs(r[i]), AFFINE_PRIOR / r[i] ** 2
-            rls.reset(model.fit, i)
+            if model.fit.covariance[i, i] > model.fit.prior[i]:
+                rls.reset(model.fit, i)
 
 
 @inline

@@ -88,7 +88,7 @@ def _call(function: Any, name: str, derivatives: bool, x: Array, u: Array, by_x:
         by_x[:, 0] = result
 
 
-def _write(out: Array, stride: int, count: int, value: Any) -> int:
+def _write(out: Array, stride: int, count: Any, value: Any) -> int:
     """Write the numbers in `value` to every `stride`-th entry of `out`, after the first `count`. Returns the count."""
     raise NotImplementedError
 
