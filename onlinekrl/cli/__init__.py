@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from onlinekrl.cli import evaluate, info, train
+from onlinekrl.cli import evaluate, fit, info, train
 
 COMMANDS: dict[str, Any] = {
     "train": train,
+    "fit": fit,
     "evaluate": evaluate,
     "info": info,
 }

@@ -1,0 +1,112 @@
+"""Fit a controller to a CSV log by kernel least-squares policy iteration, and save it.
+
+A row holds a state, the action applied in it, and the reward. Columns called episode, terminated and truncated are
+used without being named.
+
+examples:
+  onlinekrl fit rig.csv --state pos,vel --action u --reward r
+  onlinekrl fit monday.csv tuesday.csv --state pos,vel --action u --reward r --time t --save rig.krl
+  onlinekrl fit rig.csv --state pos,vel --action volts --reward r --levels -12,0,12 --nearest --split
+"""
+
+import argparse
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onlinekrl import checks
+from onlinekrl.cli import common
+from onlinekrl.core.memory import Array
+from onlinekrl.data import Transitions
+from onlinekrl.learners.klspi import KLSPI
+
+MOST_FOUND = 16  # A log with more distinct actions than this is taken to be continuous.
+_READER_OPTIONS = (
+    *("next_state", "episode", "terminated", "truncated", "time", "max_gap", "reward_row"),
+    *("levels", "nearest", "split", "decimal", "encoding"),
+)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _column(text: str) -> str | bool:
+    return text or False
+
+
+def numbers(text: str) -> list[float]:
+    """`A,B,...`. The parser's message on a bad value quotes this function's name."""
+    return [float(number) for number in text.split(",")]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1,0,1 is a value, not an option.
+    add = parser.add_argument
+    add("logs", nargs="+", metavar="LOG", help="CSV files; their episodes are never joined")
+    add("--state", type=_names, nargs="+", action="extend", required=True, metavar="A,B", help="the state's columns")
+    add("--action", type=_names, required=True, metavar="COLUMN", help="the action applied in it")
+    add("--reward", required=True, metavar="COLUMN", help="the reward")
+    add("--reward-row", choices=("same", "next"), default="same", help="is it beside its action (default), or below?")
+    add("--next-state", type=_names, metavar="A,B", help="the state reached, if each row has it")
+    add("--episode", type=_column, metavar="COLUMN", help="a label that changes between episodes ('' for none)")
+    add("--terminated", type=_column, metavar="COLUMN", help="flags a terminal state ('' for none)")
+    add("--truncated", type=_column, metavar="COLUMN", help="flags the last row of a run cut short ('' for none)")
+    add("--time", metavar="COLUMN", help="a time; a gap in it ends an episode")
+    add("--max-gap", type=float, metavar="T", help="the longest time step that is no gap (default 1.5 x the median)")
+    add("--levels", type=numbers, metavar="A,B", help="the actions' values (default: those in the logs)")
+    add("--nearest", action="store_true", help="round each logged action to the nearest of --levels")
+    add("--split", action="store_true", help="end the episode at a bad row, instead of stopping")
+    add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark (default: found from the numbers)")
+    add("--encoding", default="utf-8-sig", help="the files' text encoding (default UTF-8)")
+    common.add_settings(parser, "--set", "an option for KLSPI, such as gamma=0.95")
+    add("--max-iterations", type=int, default=20, metavar="N", help="the cap on policy iteration (default 20)")
+    add("--seed", type=int, default=0, metavar="S", help="seeds the agent's later exploration (default 0)")
+    add("--save", metavar="FILE", help="where to save the agent (default: the first log's name with .krl)")
+    add("--quiet", action="store_true", help="show no progress bar")
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    """Read, fit and save."""
+    checks.integer("--max-iterations", args.max_iterations, 1)
+    saved = common.output_path(args.save, Path(args.logs[0]).stem, ".krl")
+    if saved.exists() and any(saved.samefile(log) for log in args.logs):
+        raise ValueError(f"--save would overwrite the log {saved}")
+    state = [name for names in args.state for name in names]
+    options = {name: getattr(args, name) for name in _READER_OPTIONS}
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        logs = [Transitions.from_csv(log, state, args.action, args.reward, **options) for log in args.logs]
+    notes = [str(warning.message) for warning in caught]
+    for note in notes:
+        print("onlinekrl: warning:", note, file=sys.stderr)
+    data = Transitions.merge(*logs)
+    levels = _whole(_found_levels(data) if args.levels is None else np.array(args.levels))
+    agent = KLSPI(data.n_inputs, levels, **{"seed": args.seed} | dict(args.set))
+    result = agent.fit(data, args.max_iterations, progress=False if args.quiet else None)
+    if not agent.has_policy:
+        raise ValueError("the logs give no reason to prefer any action, as when every reward is the same")
+    agent.save(saved)
+    report = {"transitions": len(data), "episodes": data.n_episodes, "inputs": state, "actions": levels}
+    report |= {"centers": agent.n_centers, "gamma": agent.gamma, "converged": result.converged}
+    report |= {"iterations": result.iterations, "changes": result.changes, "missing_actions": result.missing_actions}
+    return report | ({"warnings": notes} if notes and args.json else {}) | {"saved": saved}
+
+
+def _found_levels(data: Transitions) -> Array:
+    levels = np.unique(data.actions, axis=0)
+    if len(levels) > MOST_FOUND:
+        raise ValueError(
+            f"the logs hold {len(levels):,} different actions. List the values to choose among with --levels,"
+            " and add --nearest to round the logged actions to them"
+        )
+    return levels
+
+
+def _whole(levels: Array) -> Array:
+    """Whole numbers as integers, which is how a discrete environment takes them."""
+    return levels.astype(np.int64) if (levels == levels.round()).all() and np.abs(levels).max() < 2**53 else levels
