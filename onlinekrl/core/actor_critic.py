@@ -19,12 +19,12 @@ from onlinekrl.core.random import normal
 from onlinekrl.core.scale import observe
 from onlinekrl.core.table import BONUS, VALUE, Table, clear_trace, estimate, estimate_value, grow, learn
 
-MEAN_LIMIT = 3.0  # Of the weights of a mean: room to saturate the action, but not to run away.
+MEAN_LIMIT = 2.0  # Of the weights of a mean: room to saturate the action, but not to run away.
 PREFERENCE_LIMIT = 4.0  # Of those of a preference, so that no action's probability vanishes.
-NARROWEST, WIDEST = math.log(0.05), math.log(2.0)  # Of those of a spread's factor.
+NARROWEST, WIDEST = math.log(0.25), math.log(2.0)  # Of those of a spread's factor.
 OUTLIER = 3.0  # An advantage counts for at most this many times its usual size, and an override this many spreads.
 POWER_RATE = 1e-3  # The rate at which that usual size is tracked.
-SPREAD_RATE = 0.2  # A spread's step, relative to a mean's.
+SPREAD_RATE = 0.1  # A spread's step, relative to a mean's.
 ERROR_RATE = 0.1  # The step of an action's mean TD error.
 SETTLED = 0.2  # The share of the spread that is left where visits are plentiful.
 

@@ -18,7 +18,7 @@ from onlinekrl.learners.sarsa import CAPACITY, build_dictionary
 from onlinekrl.spaces import Interface
 
 WIDTH_SHARE = 0.07  # Of an input's range, until the dictionary is full.
-CRITIC_STEP = (0.5, 30.0, 3.0)  # The step size, its patience in visits, and its greatest slowing.
+CRITIC_STEP = 0.35  # It does not fall with visits, because the policy that it evaluates keeps changing.
 GAUSSIAN_STEP, GIBBS_STEP = 0.012, 0.024
 SPREAD, PATIENCE = 1.4, 30.0  # In half-ranges of the action; in visits.
 CORRELATION = 0.8
@@ -37,11 +37,11 @@ class ActorCritic(Controller):
         action_high: The upper limits.
         gamma: The discount.
         lam: The trace decay of the critic and the actor.
-        step_size: The critic's constant step, relative to the features' squared norm. None slows down with visits.
+        step_size: The critic's constant step, relative to the features' squared norm. None is 0.35.
         actor_step: The actor's step. None is 0.012 for a Gaussian policy and 0.024 for a Gibbs one.
         spread: A constant standard deviation of exploration, in the user's units: one number, or one for each action.
             None starts at 0.7 of the action's range, and falls to a fifth of that in states that are often visited.
-        learn_spread: Multiply the spread by a learned function of the state, between 0.05 and 2.
+        learn_spread: Multiply the spread by a learned function of the state, between 0.25 and 2.
         correlation: Of the Gaussian noise from one step to the next.
         capacity: The most centres. A full dictionary replaces its stalest centre and goes on learning.
         width: The kernel width in the user's units: one number, or one for each input. None finds it from the stream.
@@ -82,13 +82,11 @@ class ActorCritic(Controller):
             n_outputs = 2 * n_actions
         dictionary = build_dictionary(options, WIDTH_SHARE)
         gamma, lam = checks.number("gamma", gamma, 0.0, 1.0), checks.number("lam", lam, 0.0, 1.0)
-        critic_step = CRITIC_STEP
-        if step_size is not None:
-            critic_step = (checks.number("step_size", step_size, 0.0, 1e6, strict=True), math.inf, 1.0)
+        alpha = CRITIC_STEP if step_size is None else checks.number("step_size", step_size, 0.0, 1e6, strict=True)
         core = new_actor_critic(
             new_port(n_inputs, declared[0].size, max(n_actions, 1), checks.seed(seed)),
             dictionary,
-            new_table(dictionary, 1, gamma, lam, *critic_step, spare=PER_OUTPUT * n_outputs),
+            new_table(dictionary, 1, gamma, lam, alpha, spare=PER_OUTPUT * n_outputs),
             n_actions,
             gaussian,
             usual_step if actor_step is None else checks.number("actor_step", actor_step, 0.0, 1e6),
