@@ -335,7 +335,7 @@ def _learn(s: DHP, x: Array, at_goal: bool) -> None:
     saturated = minimize(work.backup, work.u, low, high, True)
 
     dhp_affine.improve(linear, work.affine_backup, work.sizes, low, high, gamma, _is_known(s))
-    step = _step_size(s) if _has_samples(s, dhp_model.WARM_UP) else 0.0
+    step = _step_size(s) if _has_samples(s, dhp_model.WARM_UP) and not dhp_model.is_suspect(s.model) else 0.0
     _update_critic(s, _bound(s, saturated), step)
     _update_actor(s, step)
 
@@ -361,6 +361,8 @@ def _explore(s: DHP) -> None:
     """Line 8: add noise whose cost is a set share of the cost at stake, so that it vanishes at the set point."""
     info, actuator, place = s.info, s.actuator, s.pending
     stake = 0.0 if info.wild else info.stake
+    if info.peak_stake > 0.0 and not _has_samples(s, dhp_model.WARM_UP):
+        stake = min(stake, info.peak_stake)  # Noise of unknown effect must not feed on the error that it causes.
     info.peak_stake = max(info.peak_stake, stake)
     info.typical_stake += max(1e-3, 1.0 / s.dictionary.scale.info.clock) * (stake - info.typical_stake)
     stake += 1e-4 * info.typical_stake + 1e-12 * info.peak_stake

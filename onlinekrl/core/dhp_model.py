@@ -60,6 +60,12 @@ def has_samples(model: Model, spare: int) -> bool:
 
 
 @inline
+def is_suspect(model: Model) -> bool:
+    """Whether the latest errors weigh as much as an outlier, so that an alarm may follow."""
+    return model.info.detects and model.info.evidence >= OUTLIER - USUAL
+
+
+@inline
 def _prepare(model: Model, d: Dictionary, place: Place, u: Array, x: Array) -> None:
     """Fill the regressors and the change. Each prior follows its regressor's size, so that units do not matter."""
     r, n, linear = model.scratch.regressors, len(x), len(model.peaks)
@@ -121,7 +127,7 @@ def _raise_alarm(model: Model, live: int) -> None:
 
 @outline
 def identify(model: Model, d: Dictionary, place: Place, u: Array, x: Array) -> float:
-    """Learn that u led from `place` to x. Returns the sample's weight: under 1 for an outlier, 0 at a hard stop."""
+    """Learn that u led from `place` to x. Returns the sample's weight: 0 if it was set aside."""
     info, fit, work = model.info, model.fit, model.scratch
     live = len(model.peaks) + d.info.count
     _prepare(model, d, place, u, x)
@@ -140,6 +146,8 @@ def identify(model: Model, d: Dictionary, place: Place, u: Array, x: Array) -> f
         output.noise += rate * (weight * fit.error[i] ** 2 / (1.0 + spread) - output.noise)
         output.moving += rate * ((work.change[i] != 0.0) - output.moving)
         output.motion += max(0.002, 1.0 / info.age) * (weight * work.change[i] ** 2 - output.motion)
+    if is_suspect(model):  # Learning now would explain a change away as a feature of new ground.
+        return 0.0
     rls.absorb(fit, live, spread, FORGETTING, weight)
     return weight
 
