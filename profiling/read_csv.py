@@ -80,7 +80,7 @@ def main(rows: int) -> None:
         print(f"{rows:,} rows, 8 columns, {clean.stat().st_size / 1e6:.0f} MB\n")
         print("| Reader | Seconds |\n|---|---|")
         for name, (read, path) in cases.items():
-            print(f"| {name} | {min(seconds(read, path) for _ in range(2)):.2f} |")
+            print(f"| {name} | {min(seconds(read, path) for _ in range(3)):.2f} |")
         tracemalloc.start()
         ours(clean)
         print(f"\nPeak memory of `from_csv` traced by Python: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")

@@ -83,6 +83,12 @@ def test_the_decimal_mark_may_first_appear_late(read):
     assert read("pos\tvel\tu\tr\n" + "0\t0\t0\t0\n" * 5000 + "0,5\t0\t0\t0\n" * 50).obs[-1, 0] == 0.5
 
 
+@pytest.mark.parametrize("form", ["semicolons and decimal points", "tabs and decimal commas"])
+def test_the_decimal_mark_is_found_in_columns_that_only_functions_read(read, form):
+    data = read(SAVED[form], state=lambda c: c["pos"], reward=lambda c: c["r"])
+    assert data.rewards.tolist() == [-0.5, -0.25, -0.75]
+
+
 def test_commas_that_may_be_thousands_are_not_guessed(read):
     text = "pos\tvel\tu\tr\n1,250\t0\t0\t0\n12,500\t0\t0\t0\n"
     with pytest.raises(ValueError, match="decimals or thousands"):

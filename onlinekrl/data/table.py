@@ -2,11 +2,11 @@
 
 import csv
 import io
+import itertools
 import os
 import re
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,8 @@ class Table:
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
         self.path = os.fspath(path)
-        *head, rest = (Path(path).read_text(encoding, errors="backslashreplace") + "\n").split("\n", HEADER_LINES)
+        with open(path, encoding=encoding, errors="backslashreplace") as file:
+            head, rest = list(itertools.islice(file, HEADER_LINES)), file.read()
         top, self._separator, self.header = _find_header(head, names)
         if not self.header:
             raise ValueError(f"{self.path} is empty")
@@ -43,9 +44,10 @@ class Table:
         named = [self._position(name) for name in names]
         # A header of our own, one cell wider, gives the surplus of an overlong row a column to land in.
         width = len(self.header)
-        body = "\n".join([self._separator.join(map(str, range(width + 1))), *head[top + 1 :], rest])
+        body = "".join([self._separator.join(map(str, range(width + 1))), "\n", *head[top + 1 :], rest])
         del rest
-        self.decimal = decimal or self._find_decimal(body, named)
+        usual = "," if self._separator == ";" else "."
+        self.decimal = decimal or self._mark(body, named, usual) or self._mark(body, range(width), usual) or usual
         frame = self._parse(body, top)
         filled = np.array([frame[column].notna() for column in frame])
         kept = filled.any(axis=0)
@@ -94,18 +96,18 @@ class Table:
             raise ValueError(f"{self.path}: columns {found[0] + 1} and {found[1] + 1} are both called {name!r}")
         return found[0]
 
-    def _find_decimal(self, body: str, columns: Sequence[int]) -> str:
-        """The commoner decimal mark in `columns`, over rows taken from the whole length of the file."""
+    def _mark(self, body: str, columns: Sequence[int], usual: str) -> str | None:
+        """The commoner decimal mark in `columns`, if they have any, in rows taken from all over the file."""
         starts = {body.find("\n", offset) + 1 for offset in range(0, len(body), len(body) // 1000 + 1)} - {0}
         rows = [_split(body[start : body.find("\n", start)], self._separator) for start in sorted(starts)]
         cells = [row[i].replace("\N{MINUS SIGN}", "-") for row in rows for i in columns if i < len(row)]
-        usual, other = ",." if self._separator == ";" else ".,"
+        other = "." if usual == "," else ","
         marked = {
             mark: [cell for cell in cells if mark in cell and re.fullmatch(_NUMBER.format(f"[{mark}]"), cell, re.I)]
             for mark in (usual, other)
         }
         if len(marked[usual]) >= len(marked[other]):
-            return usual
+            return usual if marked[usual] else None
         if all(re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", cell) for cell in marked[other]):
             raise ValueError(
                 f"{self.path}: in numbers such as {marked[other][0]}, {other!r} may mark decimals or thousands."
@@ -130,7 +132,7 @@ class Table:
             )
         except pd.errors.ParserError as error:
             raise ValueError(f"{self.path}: below the header in row {top + 1}, a quote is left open: {error}") from None
-        if '"' in body and len(frame) < body.count("\n") - 1:  # Some cell spans lines: is it a note, or lost rows?
+        if '"' in body and len(frame) < body.count("\n", 0, -1):  # A cell spans lines: a note, or lost rows?
             whole_row = rf"\n(?:[^\n{self._separator}]*[{self._separator}]){{{max(width - 1, 1)}}}"
             for column in frame.select_dtypes(exclude="number"):
                 swallowing = np.flatnonzero(_text(frame[column]).str.contains(whole_row))
@@ -146,7 +148,7 @@ def _find_header(lines: Sequence[str], names: Sequence[str]) -> tuple[int, str, 
     best_score = (-1, False, False)
     for index, line in enumerate(lines):
         for separator in _SEPARATORS:
-            cells = _split(line.lstrip("#% "), separator)
+            cells = _split(line.lstrip("#% ").rstrip("\n"), separator)
             while cells and not cells[-1]:
                 cells.pop()
             cells[:1] = [cell.lstrip("# ") for cell in cells[:1]]
