@@ -23,6 +23,7 @@ from onlinekrl.core.scale import observe, wrap
 STEP_SIZE, PATIENCE, SLOWEST = 0.2, 30.0, 0.2  # The step falls with a place's visits, to this share of its start.
 CALM = 0.1  # The share of the exploration that is left once the plant is known.
 UNKNOWN = 0.1  # Exploration is at its full level while an action's effect has a larger relative error than this.
+EFFORT_RATE, BINDING = 0.05, 0.3  # The share of large moves in which a rate limit may bind.
 WILD = 30.0  # A reading this many ranges outside the confirmed range is not learned from.
 
 
@@ -332,6 +333,7 @@ def _learn(s: DHP, x: Array, at_goal: bool) -> None:
     future = 0.0 if at_goal else gamma
     hessian = linear.scratch.hessian
     expand(work.backup, hessian, work.gradient[0], work.jacobian, linear.costate, work.next_costate, future)
+    dhp_affine.add_effort(linear, work.backup, work.u)
     saturated = minimize(work.backup, work.u, low, high, True)
 
     dhp_affine.improve(linear, work.affine_backup, work.sizes, low, high, gamma, _is_known(s))
@@ -410,11 +412,18 @@ def begin(s: DHP, x: Array) -> int:
 
 @inline
 def restrain(s: DHP, applied: int) -> None:
-    """Keep the action within the rate limit of the last one, and remember it."""
-    actuator, buffers = s.actuator, s.port.scratch
+    """Keep the action within the rate limit of the last one, and remember it.
+
+    A rate limit that binds often makes a loop oscillate, so the action's cost rises until it binds in few large moves.
+    """
+    actuator, buffers, n = s.actuator, s.port.scratch, len(s.setpoint)
     for j in range(len(actuator.last) if s.info.rate_limited or s.port.info.learning else 0):
         last, most = actuator.last[j] if applied == NOT_APPLIED else buffers.applied[j], actuator.max_change[j]
         reachable = _clip(buffers.action[j], last - most, last + most)
+        if s.port.info.learning and abs(buffers.action[j] - last) > 0.1 * most and _is_known(s):
+            own = s.affine.scratch.hessian[n + j, n + j]
+            factor = math.exp(EFFORT_RATE * ((reachable != buffers.action[j]) - BINDING))
+            s.affine.effort[j] = _clip((own + s.affine.effort[j]) * factor - own, 0.0, 1e9 * own)
         actuator.last[j] = buffers.action[j] = _clip(reachable, actuator.low[j], actuator.high[j])
 
 
@@ -452,7 +461,7 @@ def greedy(s: DHP, x: Array) -> int:
     """The actor's action, within the limits."""
     _look(s, x)
     for j in range(len(s.actor)):
-        action = _action(s, j, s.scratch.place) + s.info.use_affine * dhp_affine.shift(s.affine, j, s.scratch.move)
+        action = _action(s, j, s.scratch.place) + s.info.use_affine * affine(s.affine.feedforward, j, s.scratch.move)
         s.port.scratch.action[j] = _clip(action, s.actuator.low[j], s.actuator.high[j])
     return 0
 

@@ -12,6 +12,7 @@ from onlinekrl.core.dhp_features import Place, affine
 from onlinekrl.core.memory import Array, Record, record, zeros
 
 DRIFT_RATE = 0.02
+DRIFT_PRIOR = 0.01
 HOLD_RATE = 0.02
 STEEPEST = 1e9  # The cost-to-go's curvature is kept within this multiple of the cost's.
 
@@ -22,6 +23,7 @@ class Expansion(NamedTuple):
     gradient: Array
     hessian: Array
     bootstrap: Array
+    step: Array
     balance: Array
 
 
@@ -38,6 +40,8 @@ class Affine(NamedTuple):
     policy: Array  # (m, n + 1)
     feedforward: Array  # (m, n): the derivative of `hold` by the set point.
     hold: Array
+    rest: Array  # The error at which the affine policy brings the model to rest.
+    effort: Array  # (m,): curvature added to the cost of each action, to keep it within a rate limit.
     jacobian: Array  # (n, n + m)
     drift: Array
     scratch: Expansion
@@ -46,11 +50,10 @@ class Affine(NamedTuple):
 def new_affine(setpoint: Array, tracking: bool, gradient: Array, hessian: Array, gain: Array | None) -> Affine:
     """The critic starts as the cost of one step, and the actor as `-gain @ e` or 0."""
     n, m = len(setpoint), len(gradient) - len(setpoint)
-    info = record(tracking=tracking, trust=1.0 if gain is None else 0.0)
-    work = Expansion(gradient, hessian, zeros(n), zeros(m, m + n))
-    a = Affine(
-        info, setpoint.copy(), zeros(n, n + 1), zeros(m, n + 1), zeros(m, n), zeros(m), zeros(n, n + m), zeros(n), work
-    )
+    info = record(tracking=tracking, trust=1.0 if gain is None else 0.0, drift_mass=DRIFT_PRIOR)
+    work = Expansion(gradient, hessian, zeros(n), zeros(n), zeros(m, m + n))
+    learned = zeros(n, n + 1), zeros(m, n + 1), zeros(m, n), zeros(m), zeros(n), zeros(m), zeros(n, n + m), zeros(n)
+    a = Affine(info, setpoint.copy(), *learned, work)
     a.costate[:, :n], a.costate[:, n], a.policy[:, :n] = hessian[:n, :n], gradient[:n], 0.0 if gain is None else -gain
     a.jacobian[range(n), range(n)] = 1.0
     return a
@@ -59,7 +62,9 @@ def new_affine(setpoint: Array, tracking: bool, gradient: Array, hessian: Array,
 @inline
 def observe_drift(a: Affine, before: Place, u: Array, after: Place, weight: float) -> None:
     """Average what the Jacobians leave unexplained near the set point: a load, or a set point that is not at rest."""
-    n, rate = len(a.drift), weight * DRIFT_RATE / (1.0 + before.info.distance2) ** 2
+    weight /= (1.0 + before.info.distance2) ** 2
+    a.info.drift_mass = min(a.info.drift_mass + weight, 1.0 / DRIFT_RATE)
+    n, rate = len(a.drift), weight / a.info.drift_mass
     for i in range(n):
         residual = after.line[i]
         for j in range(n + len(u)):
@@ -81,6 +86,7 @@ def improve(a: Affine, w: Backup, widths: Array, low: Array, high: Array, gamma:
         for i in range(n):
             a.scratch.bootstrap[i] += a.costate[i, j] * next_error
     expand(w, hessian, a.scratch.gradient, a.jacobian, a.costate, a.scratch.bootstrap, gamma)
+    add_effort(a, w, a.hold)
     minimize(w, a.hold, low, high, False)
 
     steepness = allowed = change = 0.0
@@ -105,10 +111,34 @@ def improve(a: Affine, w: Backup, widths: Array, low: Array, high: Array, gamma:
         a.policy[c, n] += rate * (w.wanted[c] - a.policy[c, n])
         for j in range(n):
             a.policy[c, j] -= rate * (w.table[n + c, j] + a.policy[c, j])
-    if a.info.tracking:
-        for c in range(m):
-            a.hold[c] = min(max(a.hold[c] + HOLD_RATE * (w.wanted[c] - a.hold[c]), low[c]), high[c])
-    _balance(a, w, rate if known else 0.0)
+    if known:
+        _balance(a, w, rate)
+        if a.info.tracking:
+            _settle(a, widths, low, high)
+
+
+@inline
+def add_effort(a: Affine, w: Backup, u: Array) -> None:
+    """Add `effort` to an expansion at the action u."""
+    n, k = a.jacobian.shape
+    for c in range(k - n):
+        w.quadratic[n + c, n + c] += a.effort[c]
+        w.quadratic[n + c, k] += a.effort[c] * (u[c] - a.hold[c])
+
+
+@inline
+def _settle(a: Affine, widths: Array, low: Array, high: Array) -> None:
+    """Run the model one step under the affine policy, and move `hold` toward the action that it comes to rest with."""
+    (m, n), after = a.feedforward.shape, a.scratch.step
+    for i in range(n):
+        after[i] = a.drift[i] + affine(a.jacobian, i, a.rest)
+    for c in range(m):
+        action = a.policy[c, n] + affine(a.policy, c, a.rest)
+        a.hold[c] += HOLD_RATE * (min(max(action, low[c]), high[c]) - a.hold[c])
+        for i in range(n):
+            after[i] += a.jacobian[i, n + c] * action
+    for i in range(n):
+        a.rest[i] = after[i] if abs(after[i]) <= 100.0 * widths[i] else 0.0
 
 
 @inline
@@ -128,19 +158,14 @@ def _balance(a: Affine, w: Backup, rate: float) -> None:
                 a.feedforward[c, j] -= rate * (table[c, m + j] + a.feedforward[c, j])
 
 
-@inline
-def shift(a: Affine, c: int, move: Array) -> float:
-    """The change in action c that holds the set point, if that moves by `move`."""
-    return affine(a.feedforward, c, move)
-
-
 @outline
 def relocate(a: Affine, setpoint: Array, move: Array, low: Array, high: Array) -> None:
     """Carry what was learned over to a new set point, `move` from the old."""
     n = len(setpoint)
     for c in range(len(a.hold)):
-        a.policy[c, n] += shift(a, c, move)
-        a.hold[c] = min(max(a.hold[c] + shift(a, c, move), low[c]), high[c])
+        shift = affine(a.feedforward, c, move)
+        a.policy[c, n] += shift
+        a.hold[c] = min(max(a.hold[c] + shift, low[c]), high[c])
     for i in range(n):
         a.drift[i] += affine(a.jacobian, i, move) - move[i]
         a.setpoint[i] = setpoint[i]
