@@ -20,7 +20,7 @@ from onlinekrl.core.protocol import LARGEST_INPUT, NOT_APPLIED, RULES, Port, Rul
 from onlinekrl.core.random import normal
 from onlinekrl.core.scale import observe, wrap
 
-STEP_SIZE, PATIENCE, SLOWEST = 0.2, 30.0, 0.2  # The step falls with a place's visits, to this share of its start.
+STEP_SIZE, PATIENCE, SLOWEST = 0.06, 300.0, 0.5  # The step falls with a place's visits, to this share of its start.
 CALM = 0.1  # The share of the exploration that is left once the plant is known.
 UNKNOWN = 0.1  # Exploration is at its full level while an action's effect has a larger relative error than this.
 EFFORT_RATE, BINDING = 0.05, 0.3  # The share of large moves in which a rate limit may bind.
@@ -336,7 +336,10 @@ def _learn(s: DHP, x: Array, at_goal: bool) -> None:
     dhp_affine.add_effort(linear, work.backup, work.u)
     saturated = minimize(work.backup, work.u, low, high, True)
 
-    dhp_affine.improve(linear, work.affine_backup, work.sizes, low, high, gamma, _is_known(s))
+    known = _is_known(s)
+    dhp_affine.improve(linear, work.affine_backup, work.sizes, gamma, known)
+    if known and linear.info.tracking:
+        dhp_affine.settle(linear, work.place.error, work.sizes, low, high)
     step = _step_size(s) if _has_samples(s, dhp_model.WARM_UP) and not dhp_model.is_suspect(s.model) else 0.0
     _update_critic(s, _bound(s, saturated), step)
     _update_actor(s, step)
@@ -390,7 +393,7 @@ def _move_on(s: DHP, x: Array, afresh: bool) -> None:
         if _setpoint_moved(s):
             dhp_affine.relocate(s.affine, s.setpoint, work.move, s.actuator.low, s.actuator.high)
         dhp_trace.begin_episode(s.critic)
-        aim(work.place, d, x, s.setpoint)
+        aim(work.place, d, x, s.setpoint, s.affine.rest)
         s.info.wild = _is_wild(s, work.place)
         observe(d.scale, work.place.error)
         find(work.place, d, work.sparse)
@@ -435,7 +438,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
         work.u[j] = s.actuator.last[j] if applied == NOT_APPLIED else s.port.scratch.applied[j]
     moved = _setpoint_moved(s)
     _differentiate(s)
-    aim(work.place, s.dictionary, x, s.affine.setpoint)
+    aim(work.place, s.dictionary, x, s.affine.setpoint, s.affine.rest)
     skipped = info.wild or _is_wild(s, work.place)
     if not skipped:
         info.stake = 0.0
@@ -452,7 +455,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
 @outline
 def _look(s: DHP, x: Array) -> None:
     _setpoint_moved(s)
-    aim(s.scratch.place, s.dictionary, x, s.setpoint)
+    aim(s.scratch.place, s.dictionary, x, s.setpoint, s.affine.rest)
     find(s.scratch.place, s.dictionary, s.scratch.sparse)
 
 
@@ -478,7 +481,7 @@ def costate(s: DHP, x: Array, out: Array) -> None:
 @inline
 def novelty(s: DHP, x: Array) -> float:
     """The distance from the error to the nearest centre, in widths."""
-    aim(s.scratch.place, s.dictionary, x, s.setpoint)
+    aim(s.scratch.place, s.dictionary, x, s.setpoint, s.affine.rest)
     return distance(s.dictionary, s.scratch.place.error, s.scratch.sparse)
 
 

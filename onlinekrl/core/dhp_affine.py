@@ -73,7 +73,7 @@ def observe_drift(a: Affine, before: Place, u: Array, after: Place, weight: floa
 
 
 @outline
-def improve(a: Affine, w: Backup, widths: Array, low: Array, high: Array, gamma: float, known: bool) -> None:
+def improve(a: Affine, w: Backup, widths: Array, gamma: float, known: bool) -> None:
     """Back up at the set point. A user's gain gives way once the plant is `known` and the critic has settled."""
     (m, n), hessian = a.feedforward.shape, a.scratch.hessian
     k = n + m
@@ -87,7 +87,7 @@ def improve(a: Affine, w: Backup, widths: Array, low: Array, high: Array, gamma:
             a.scratch.bootstrap[i] += a.costate[i, j] * next_error
     expand(w, hessian, a.scratch.gradient, a.jacobian, a.costate, a.scratch.bootstrap, gamma)
     add_effort(a, w, a.hold)
-    minimize(w, a.hold, low, high, False)
+    minimize(w, a.hold, a.hold, a.hold, False)
 
     steepness = allowed = change = 0.0
     sound = True
@@ -113,8 +113,6 @@ def improve(a: Affine, w: Backup, widths: Array, low: Array, high: Array, gamma:
             a.policy[c, j] -= rate * (w.table[n + c, j] + a.policy[c, j])
     if known:
         _balance(a, w, rate)
-        if a.info.tracking:
-            _settle(a, widths, low, high)
 
 
 @inline
@@ -127,7 +125,7 @@ def add_effort(a: Affine, w: Backup, u: Array) -> None:
 
 
 @inline
-def _settle(a: Affine, widths: Array, low: Array, high: Array) -> None:
+def settle(a: Affine, error: Array, widths: Array, low: Array, high: Array) -> None:
     """Run the model one step under the affine policy, and move `hold` toward the action that it comes to rest with."""
     (m, n), after = a.feedforward.shape, a.scratch.step
     for i in range(n):
@@ -138,7 +136,7 @@ def _settle(a: Affine, widths: Array, low: Array, high: Array) -> None:
         for i in range(n):
             after[i] += a.jacobian[i, n + c] * action
     for i in range(n):
-        a.rest[i] = after[i] if abs(after[i]) <= 100.0 * widths[i] else 0.0
+        a.rest[i] = after[i] if abs(after[i] - error[i]) <= 100.0 * widths[i] else error[i]
 
 
 @inline

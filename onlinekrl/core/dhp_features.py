@@ -1,7 +1,7 @@
-"""DHP's features of the error e = x - set point: an affine part, and kernels that fade out at the set point.
+"""DHP's features of the error e = x - set point: an affine part, and kernels that fade out at the point of rest.
 
-The fade d^2 / (d^2 + `FADE`), with d the distance from the set point in widths, has zero value and slope there. So the
-affine part of the critic, the actor or the model is that function's linearisation at the set point.
+The fade d^2 / (d^2 + `FADE`), with d the distance in widths from where the plant comes to rest, has zero value and slope
+there. So the affine part of the critic, the actor or the model is that function's linearisation at that point.
 """
 
 import math
@@ -22,6 +22,7 @@ class Place(NamedTuple):
     info: Record
     x: Array
     error: Array
+    away: Array  # The error minus that at the point of rest.
     line: Array  # The error and a 1; a periodic error enters as the sine that has slope 1 at 0.
     kernels: Array  # (blocks, LANES): normalised Gaussians, in the slots of a packed dictionary.
 
@@ -30,17 +31,18 @@ def new_place(dictionary: Dictionary) -> Place:
     """Room for the features of one state."""
     n = len(dictionary.scale.axes)
     info = record(fade=0.0, energy=0.0, distance2=0.0)
-    place = Place(info, zeros(n), zeros(n), zeros(n + 1), zeros(len(dictionary.centers), LANES))
+    place = Place(info, zeros(n), zeros(n), zeros(n), zeros(n + 1), zeros(len(dictionary.centers), LANES))
     place.line[n] = 1.0
     return place
 
 
 @outline
-def aim(place: Place, d: Dictionary, x: Array, setpoint: Array) -> None:
-    """Set the state, its error and the affine features."""
+def aim(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
+    """Set the state, its errors and the affine features."""
     for i in range(len(x)):
         period = d.scale.axes[i].period
         place.x[i], place.error[i] = x[i], wrap(x[i] - setpoint[i], period)
+        place.away[i] = wrap(place.error[i] - rest[i], period)
         radius = period / (2.0 * math.pi)
         place.line[i] = radius * math.sin(place.error[i] / radius) if period > 0.0 else place.error[i]
 
@@ -55,7 +57,7 @@ def find(place: Place, d: Dictionary, sparse: Features) -> None:
         store(place.kernels, sparse.blocks[k], load(sparse.values, k))
     distance2 = 0.0
     for i in range(len(place.error)):
-        distance2 += min(abs(place.error[i]) * d.scale.axes[i].inverse_width, 1e100) ** 2
+        distance2 += min(abs(place.away[i]) * d.scale.axes[i].inverse_width, 1e100) ** 2
     place.info.distance2, place.info.energy = distance2, sparse.info.energy
     place.info.fade = distance2 / (distance2 + FADE)
 
@@ -64,7 +66,8 @@ def find(place: Place, d: Dictionary, sparse: Features) -> None:
 def copy_place(source: Place, target: Place) -> None:
     """`target = source`."""
     for i in range(len(source.x)):
-        target.x[i], target.error[i], target.line[i] = source.x[i], source.error[i], source.line[i]
+        target.x[i], target.error[i] = source.x[i], source.error[i]
+        target.away[i], target.line[i] = source.away[i], source.line[i]
     for block in range(len(source.kernels)):
         store(target.kernels, block, load(source.kernels, block))
     info = source.info
@@ -105,6 +108,6 @@ def kernel_slopes(place: Place, d: Dictionary, j: int, out: Array) -> None:
         gap = offset(axis, error, load(d.centers, (block, COORDINATES + j)))
         store(out, block, gap)
         mean = fma(gap, load(place.kernels, block), mean)
-    shared = precision * (fade * total(mean) + 2.0 * error * (1.0 - fade) / (place.info.distance2 + FADE))
+    shared = precision * (fade * total(mean) + 2.0 * place.away[j] * (1.0 - fade) / (place.info.distance2 + FADE))
     for block in range(d.info.blocks):
         store(out, block, load(place.kernels, block) * fma(load(out, block), -precision * fade, shared))
