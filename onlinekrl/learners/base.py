@@ -13,7 +13,8 @@ from onlinekrl.core import dictionary
 from onlinekrl.core.link import UNREAD, State, connect, entry_points
 from onlinekrl.core.memory import Array, saved_arrays
 from onlinekrl.core.pointers import pin
-from onlinekrl.core.protocol import ACT, NOVELTY, START, STEP, VALUES
+from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
+from onlinekrl.data.transitions import Transitions
 from onlinekrl.files import PathLike
 from onlinekrl.spaces import Interface, describe
 
@@ -174,6 +175,16 @@ class Learner:
             found = array.shape[-1] if array.ndim <= 2 else f"an array of shape {array.shape}"
             raise ValueError(f"expected {expected} numbers in an observation, but got {found}")
         return array
+
+    def _check_transitions(self, data: Transitions) -> None:
+        if not isinstance(data, Transitions):
+            raise TypeError(f"fit takes onlinekrl.Transitions, not {type(data).__name__}")
+        if data.n_inputs != self.n_inputs:
+            raise ValueError(f"expected {self.n_inputs} numbers in an observation, but the data has {data.n_inputs}")
+        for name in ("obs", "rewards", "next_obs"):
+            column = getattr(data, name)
+            if not -LARGEST_INPUT <= column.min() <= column.max() <= LARGEST_INPUT:
+                raise ValueError(f"the data's {name} must be finite, and at most 1e100 in size")
 
     def _single(self, obs: Any) -> Array:
         array = self._observations(obs)

@@ -15,7 +15,7 @@ from onlinekrl.core import expansion, klspi
 from onlinekrl.core.callback import listen
 from onlinekrl.core.klspi import Memory
 from onlinekrl.core.memory import Array, saved_arrays
-from onlinekrl.core.protocol import LARGEST_INPUT, new_port
+from onlinekrl.core.protocol import new_port
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.learners.base import Learner
 
@@ -138,14 +138,7 @@ class LeastSquares(Learner):
         self._core.info["stored"] = len(rows)
 
     def _checked(self, data: Transitions, actions: Callable[[Array], Array]) -> Memory:
-        if not isinstance(data, Transitions):
-            raise TypeError(f"fit takes onlinekrl.Transitions, not {type(data).__name__}")
-        if data.n_inputs != self.n_inputs:
-            raise ValueError(f"expected {self.n_inputs} numbers in an observation, but the data has {data.n_inputs}")
-        for name in ("obs", "rewards", "next_obs"):
-            column = getattr(data, name)
-            if not -LARGEST_INPUT <= column.min() <= column.max() <= LARGEST_INPUT:
-                raise ValueError(f"the data's {name} must be finite, and at most 1e100 in size")
+        self._check_transitions(data)
         return Memory(data.obs, actions(data.actions), data.rewards, data.next_obs, data.terminated, data.truncated)
 
     def _install(self, solution: Solution) -> None:
