@@ -8,6 +8,7 @@ from onlinekrl.derivatives import check_derivatives
 from onlinekrl.learners.actor_critic import ActorCritic
 from onlinekrl.learners.base import load
 from onlinekrl.learners.dhp import TrueOnlineDHP
+from onlinekrl.learners.dyna import KernelDyna
 from onlinekrl.learners.klspi import KLSPI
 from onlinekrl.learners.klstd import KLSTD
 from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
@@ -20,6 +21,7 @@ __all__ = [
     "ActorCritic",
     "CheckpointError",
     "History",
+    "KernelDyna",
     "Plant",
     "QuadraticCost",
     "Transitions",

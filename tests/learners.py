@@ -33,6 +33,7 @@ CASES = [
     Case("td", lambda **o: krl.TrueOnlineTD(2, **o)),
     Case("actor-critic", lambda **o: krl.ActorCritic(2, [-1.0], [1.0], learn_spread=True, **o)),
     Case("actor-critic-gibbs", lambda **o: krl.ActorCritic(2, LEVELS, **o)),
+    Case("dyna", lambda **o: krl.KernelDyna(2, LEVELS, planning=40, **o), settle=1000),
     Case("klspi", lambda **o: krl.KLSPI(2, LEVELS, **o), steps=500, settle=100),
     Case("klstd", lambda **o: krl.KLSTD(2, **o), steps=500, settle=100),
 ]

@@ -120,3 +120,13 @@ def admit(d: Dictionary, x: Array, f: Features, rows: Array) -> tuple[int, int]:
     _fit_box(d.centers, d.boxes, block)
     d.info.blocks = max(d.info.blocks, block + 1)
     return block * LANES + lane, offshoot
+
+
+@outline
+def clear(d: Dictionary) -> None:
+    """Drop every centre."""
+    d.info.count = d.info.blocks = 0
+    for block in range(len(d.centers)):
+        d.boxes[block // LANES, VACANCY, block % LANES] = np.inf
+        for lane in range(LANES):
+            d.centers[block, VACANCY, lane] = d.centers[block, LAST_USED, lane] = np.inf

@@ -2,6 +2,7 @@
 
 from onlinekrl.learners.actor_critic import ActorCritic
 from onlinekrl.learners.base import Controller
+from onlinekrl.learners.dyna import KernelDyna
 from onlinekrl.learners.klspi import KLSPI
 from onlinekrl.learners.sarsa import TrueOnlineSarsa
 
@@ -9,5 +10,6 @@ from onlinekrl.learners.sarsa import TrueOnlineSarsa
 AGENTS: dict[str, type[Controller]] = {
     "sarsa": TrueOnlineSarsa,
     "actor-critic": ActorCritic,
+    "dyna": KernelDyna,
     "klspi": KLSPI,
 }

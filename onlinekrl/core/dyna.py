@@ -1,0 +1,188 @@
+"""Dyna: record each real step, refine a model, and let two Sarsa learners practise on it.
+
+The planner learns from the imagined reward, and is the greedy policy. The explorer learns from novelty alone, so it
+behaves alike whatever the rewards are. They take turns at the real plant.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.core import ending, refitting, sarsa
+from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.dictionary import Dictionary
+from onlinekrl.core.experience import Experience, add_start, add_step, copy
+from onlinekrl.core.exploration import best, epsilon_greedy
+from onlinekrl.core.memory import Array, Record, record, zeros
+from onlinekrl.core.planning import Dreamer, new_dreamer, practise
+from onlinekrl.core.pointers import BY_ADDRESS
+from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
+from onlinekrl.core.scale import leaves_constant, wrap
+from onlinekrl.core.world import World, look_up, move, new_world, regress
+
+FIT_SHARE, STUDY_SHARE = 0.05, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
+TURN = 200  # The most real steps in a turn. The end of an episode ends it too.
+HEAD_START, HALF_LIFE = 150.0, 500.0  # The explorer's first credit, and the real steps by which its share has halved.
+RANDOM_STEPS, EPSILON = 20, 0.02
+ERROR_WINDOW = 200
+MISS, CHANGE = range(2)
+
+
+class Dyna(NamedTuple):
+    """`info.action` was chosen in the real state `x`. The explorer is owed `info.credit` real steps."""
+
+    port: Port
+    info: Record
+    x: Array
+    errors: Array  # (2, inputs): recent mean squares of the model's one-step miss, and of the real change.
+    experience: Experience
+    fit: refitting.Fit
+    world: World
+    ending: ending.Ending
+    planner: Dreamer
+    explorer: Dreamer
+    scratch: Array
+
+    @property
+    def policy(self) -> sarsa.Sarsa:
+        """The learner whose greedy action is this one's."""
+        return self.planner.learner
+
+    @property
+    def dictionary(self) -> Dictionary:
+        """That of the policy."""
+        return self.policy.dictionary
+
+
+def new_dyna(
+    port: Port, e: Experience, planner: sarsa.Sarsa, explorer: sarsa.Sarsa, planning: int, curiosity: float
+) -> Dyna:
+    """`planning` imagined steps follow each real one. `curiosity` multiplies the explorer's share of the real ones."""
+    n_inputs, n_actions = len(port.scratch.obs), len(port.scratch.values)
+    world = new_world(e, n_actions)
+    turns = {"exploring": False, "turn": 0, "credit": HEAD_START * curiosity}
+    return Dyna(
+        port,
+        record(planning=planning, curiosity=curiosity, action=0, first=True, tested=0, **turns),
+        zeros(n_inputs),
+        zeros(2, n_inputs),
+        e,
+        refitting.new_fit(e, n_actions),
+        world,
+        ending.new_ending(n_inputs, len(world.scratch.z)),
+        new_dreamer(planner, curious=False),
+        new_dreamer(explorer, curious=True),
+        zeros(n_inputs),
+    )
+
+
+@inline
+def _clueless(e: Experience) -> bool:
+    """Whether every step so far has earned the same, and none has ended an episode: there is nothing to plan for."""
+    return e.info.ends == 0 and e.info.least_reward >= e.info.most_reward
+
+
+@outline
+def think(s: Dyna, steps: int) -> None:
+    """Spend a budget of imagined steps, with the share of fitting that goes with it."""
+    e = s.experience
+    if e.info.steps == 0:
+        return
+    refitting.work(s.fit, e, s.world, s.port.rng, 4 + int(FIT_SHARE * steps))
+    ending.study(s.ending, e, s.port.rng, 1 + int(STUDY_SHARE * steps))
+    if s.world.info.ready:
+        curious = int(steps * (0.9 if _clueless(e) else 0.5)) if s.info.exploring else 0
+        practise(s.explorer, e, s.world, s.ending, s.x, curious)
+        practise(s.planner, e, s.world, s.ending, s.x, steps - curious)
+
+
+@inline
+def _next_turn(s: Dyna) -> None:
+    s.info.exploring, s.info.turn = s.info.curiosity > 0.0 and (s.info.credit > 0.0 or _clueless(s.experience)), 0
+
+
+@inline
+def _count_turn(s: Dyna) -> None:
+    info, steps = s.info, s.experience.info.steps
+    if not _clueless(s.experience):
+        share = max(1.0 / (1.0 + (steps / HALF_LIFE) ** 2), min(3.0 / math.sqrt(steps), 1.0))
+        info.credit += min(info.curiosity * share, 1.0) - info.exploring
+    info.turn += 1
+    if info.turn >= TURN:
+        _next_turn(s)
+
+
+@inline
+def _choose(s: Dyna) -> int:
+    values = s.port.scratch.values
+    sarsa.values(s.explorer.learner if s.info.exploring else s.planner.learner, s.x, values)
+    blind = s.experience.info.steps < RANDOM_STEPS
+    s.info.action = epsilon_greedy(values, 1.0 if blind else EPSILON * min(s.info.curiosity, 1.0), s.port.rng)
+    return s.info.action
+
+
+@inline
+def _test(s: Dyna, action: int, reward: float, x: Array, terminated: bool) -> None:
+    """Score the model and the planner's values on a real step that neither has seen."""
+    predicted, values, planner = s.scratch, s.port.scratch.values, s.planner.learner
+    regress(s.world.smooth, s.world.scratch, s.x, action)
+    copy(s.x, predicted)
+    move(s.world.smooth, predicted, s.world.scratch.outputs)
+    s.info.tested += 1
+    rate = 1.0 / min(s.info.tested, ERROR_WINDOW)
+    for i in range(len(x)):
+        period = s.experience.scale.axes[i].period
+        s.errors[MISS, i] += rate * (wrap(x[i] - predicted[i], period) ** 2 - s.errors[MISS, i])
+        s.errors[CHANGE, i] += rate * (wrap(x[i] - s.x[i], period) ** 2 - s.errors[CHANGE, i])
+    sarsa.values(planner, x, values)
+    target = reward + (0.0 if terminated else planner.table.info.gamma * values[best(values)])
+    sarsa.values(planner, s.x, values)
+    s.port.info.td_error = target - values[action]
+
+
+@inline
+def begin(s: Dyna, x: Array) -> int:
+    """Note where episodes start, and pass the turn."""
+    add_start(s.experience, x)
+    copy(x, s.x)
+    s.info.first = True
+    _next_turn(s)
+    return _choose(s)
+
+
+@inline
+def advance(s: Dyna, x: Array, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
+    """Record the real step that led to x, plan, and choose."""
+    taken = s.info.action if applied == NOT_APPLIED else applied
+    _test(s, taken, reward, x, terminated)
+    add_step(s.experience, s.x, taken, reward, x, terminated, s.info.first)
+    s.info.first = False
+    if not terminated:
+        copy(x, s.x)
+    _count_turn(s)
+    think(s, s.info.planning)
+    return _choose(s)
+
+
+@inline
+def greedy(s: Dyna, x: Array) -> int:
+    """The planner's."""
+    return sarsa.greedy(s.planner.learner, x)
+
+
+@inline
+def values(s: Dyna, x: Array, out: Array) -> None:
+    """The planner's."""
+    sarsa.values(s.planner.learner, x, out)
+
+
+@inline
+def novelty(s: Dyna, x: Array) -> float:
+    """The distance to the nearest cell of real states, in radii. The planner's centres are imagined, so say nothing."""
+    look_up(s.world, x)
+    return np.inf if leaves_constant(s.experience.scale, x) else math.sqrt(s.world.atlas.scratch.info.distance2)
+
+
+RULES[Dyna] = Rules(begin, advance, greedy, values, novelty, idle=think)
+BY_ADDRESS.add(Dyna)

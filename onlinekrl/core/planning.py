@@ -1,0 +1,129 @@
+"""Sarsa learners that practise on a learned model: one for reward, and one for novelty."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.core import ending, sarsa
+from onlinekrl.core.atlas import any_step, visits
+from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.experience import GAIN, LANDMARKS, PERIOD, Experience, copy, draw
+from onlinekrl.core.memory import Array, Record, record, zeros
+from onlinekrl.core.protocol import NOT_APPLIED
+from onlinekrl.core.random import uniform
+from onlinekrl.core.scale import wrap
+from onlinekrl.core.world import World, imagine, look_up
+
+ROLLOUT = 50
+FROM_START, FROM_CELL = 0.4, 0.4  # Shares of rollouts: of all, and of those that begin at a recorded step.
+CAUTION = 0.1  # The chance, as the planner sees it, that leaving the data ends as badly as any episode has.
+DISCOVERY = 100.0  # What leaving the data is worth to the explorer: the most that it can earn in a step, for ever.
+UNTRIED = 0.01  # Its reward for an action that was never taken in a cell.
+MARGIN = 0.05  # The share of each input's range by which the learners see past it.
+
+
+class Dreamer(NamedTuple):
+    """A learner in the state `x` of a rollout that has `info.left` steps to go.
+
+    A rollout is lost once it is `info.reach` half-ranges from every real state. The share `info.from_here` of rollouts
+    begin where the plant is now.
+    """
+
+    info: Record
+    learner: sarsa.Sarsa
+    x: Array
+    scratch: Array
+
+
+def new_dreamer(learner: sarsa.Sarsa, curious: bool) -> Dreamer:
+    """The explorer if `curious`, and otherwise the planner."""
+    n_inputs = len(learner.port.scratch.obs)
+    reach, from_here = (0.8, 0.5) if curious else (0.3, 0.1)
+    info = record(curious=curious, reach=reach * math.sqrt(n_inputs), from_here=from_here, left=0, action=0)
+    return Dreamer(info, learner, zeros(n_inputs), zeros(n_inputs))
+
+
+@inline
+def _show(d: Dreamer, e: Experience) -> None:
+    """Write to `scratch` the rollout's state, clipped so that a stray one cannot stretch the kernels."""
+    for i in range(len(d.x)):
+        axis = e.scale.axes[i]
+        margin = MARGIN * (axis.high - axis.low)
+        clipped = axis.period == 0.0 and axis.low <= axis.high
+        d.scratch[i] = min(max(d.x[i], axis.low - margin), axis.high + margin) if clipped else d.x[i]
+
+
+@inline
+def _pick_start(d: Dreamer, e: Experience, w: World, here: Array, rng: Array) -> None:
+    luck = uniform(rng) - d.info.from_here
+    if luck < 0.0:
+        copy(here, d.x)
+    elif luck < FROM_START:
+        copy(e.starts[draw(e.starts, e.info.starts, rng)], d.x)
+    else:
+        row = any_step(w.atlas, rng) if uniform(rng) < FROM_CELL else draw(e.steps, e.info.steps, rng)
+        copy(e.steps[row].before, d.x)
+
+
+@inline
+def _final_reward(e: Experience, frame: Array, x: Array) -> float:
+    """That of the nearest recorded terminal state."""
+    reward, least = 0.0, np.inf
+    for row in range(min(e.info.ends, LANDMARKS)):
+        distance2 = 0.0
+        for i in range(len(x)):
+            distance2 += (wrap(x[i] - e.ends[row].after[i], frame[i, PERIOD]) * frame[i, GAIN]) ** 2
+        if distance2 < least:
+            reward, least = e.ends[row].reward, distance2
+    return reward
+
+
+@inline
+def _value_when_lost(d: Dreamer, e: Experience) -> float:
+    """The planner's own estimate, moved towards the worst ending on record if that is worse."""
+    estimates = d.learner.port.scratch.values
+    sarsa.values(d.learner, d.scratch, estimates)
+    value = worst = estimates[d.info.action]
+    for row in range(min(e.info.ends, LANDMARKS)):
+        worst = min(worst, e.ends[row].reward)
+    return value + CAUTION * (worst - value)
+
+
+@inline
+def _transition(d: Dreamer, e: Experience, w: World, c: ending.Ending) -> tuple[float, bool]:
+    """Advance the rollout's state. Returns the task's reward, and whether the episode ended."""
+    reward, row = imagine(w, d.x, d.info.action)
+    if e.info.labels:
+        d.x[0] = np.rint(d.x[0])
+    if ending.is_reliable(c, e):
+        if ending.log_odds(c, d.x) > 0.0:
+            return _final_reward(e, w.smooth.frame, d.x), True
+    elif w.terminal[row]:
+        return w.residuals[row, -1], True
+    return min(max(reward, e.info.least_reward), e.info.most_reward) if e.info.steps > e.info.ends else 0.0, False
+
+
+@outline
+def practise(d: Dreamer, e: Experience, w: World, c: ending.Ending, here: Array, steps: int) -> None:
+    """Take imagined steps, going on from where the last call stopped. The plant is in the state `here`."""
+    info = d.info
+    look_up(w, d.x)
+    for _ in range(steps):
+        if info.left == 0:
+            _pick_start(d, e, w, here, d.learner.port.rng)
+            if look_up(w, d.x) > info.reach:
+                continue
+            _show(d, e)
+            info.action, info.left = sarsa.begin(d.learner, d.scratch), ROLLOUT
+        tried = visits(w.atlas, info.action)
+        reward, terminated = _transition(d, e, w, c)
+        strangeness = look_up(w, d.x) / info.reach
+        lost = strangeness > 1.0 and not terminated
+        _show(d, e)
+        if info.curious:
+            reward = DISCOVERY if lost else min(strangeness, 1.0) + UNTRIED / (1.0 + tried)
+        elif lost:
+            reward = _value_when_lost(d, e)
+        info.left = 0 if terminated or lost else info.left - 1
+        info.action = sarsa.advance(d.learner, d.scratch, reward, terminated or lost, info.left == 0, NOT_APPLIED)

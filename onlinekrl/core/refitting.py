@@ -1,0 +1,191 @@
+"""Fitting a `World` to the recorded steps, a few of them at a time, so that no real step waits for a refit.
+
+CHOOSE spreads the centres over the data. SOLVE runs recursive least squares over every step. REVIEW files each step's
+residual, and gathers what the next fit needs. The draft then replaces the model in use, and the next fit begins.
+"""
+
+from typing import NamedTuple
+
+from onlinekrl.core import atlas, denoising, evidence, rls
+from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.dictionary import locate
+from onlinekrl.core.experience import GAIN, HIGH, LOW, PERIOD, Experience, copy, draw, embed, is_wild, set_frame
+from onlinekrl.core.growth import admit, clear
+from onlinekrl.core.lanes import LANES
+from onlinekrl.core.memory import Array, Record, record, zeros
+from onlinekrl.core.scale import wrap
+from onlinekrl.core.world import CENTERS, World, new_world, publish
+
+CANDIDATES = 12  # For each centre.
+BEGIN, CHOOSE, SOLVE, REVIEW = range(4)
+
+
+class Sample(NamedTuple):
+    """One step, as the regression sees it."""
+
+    z: Array
+    regressors: Array
+    targets: Array
+
+
+class Fit(NamedTuple):
+    """A fit under way. `info.cursor` counts centres, and then steps; those before `info.solved` were learned."""
+
+    info: Record
+    draft: World
+    filter: denoising.Filter
+    evidence: evidence.Evidence
+    solver: rls.LeastSquares
+    scratch: Sample
+
+
+def new_fit(e: Experience, n_actions: int) -> Fit:
+    """A fit about to begin."""
+    draft = new_world(e, n_actions)
+    size, outputs = len(draft.scratch.z), len(draft.scratch.outputs)
+    tuning = evidence.new_evidence(size, outputs, n_actions)
+    solver, sample = rls.allocate(outputs, len(tuning.groups)), Sample(*map(zeros, (size, len(tuning.groups), outputs)))
+    return Fit(record(phase=BEGIN, cursor=0, solved=0, fits=0), draft, denoising.new_filter(e), tuning, solver, sample)
+
+
+@inline
+def _begin(f: Fit, e: Experience) -> None:
+    smooth = f.draft.smooth
+    set_frame(e.scale, smooth.frame)
+    copy(e.stops, smooth.stops)
+    f.draft.info.usual_reward = e.info.most_reward if e.info.steps > e.info.ends else 0.0
+    clear(smooth.basis)
+    for i in range(len(f.evidence.widths)):
+        smooth.basis.scale.axes[i].inverse_width = 1.0 / f.evidence.widths[i]
+    atlas.start_over(f.draft.atlas, 0.5 * smooth.frame[0, GAIN] if e.info.labels else 1.0)
+    evidence.start_over(f.evidence, f.solver)
+
+
+@inline
+def _choose_center(f: Fit, e: Experience, rng: Array) -> None:
+    """The farthest from the centres so far of a few recorded states."""
+    basis, z, kernels, farthest = f.draft.smooth.basis, f.draft.scratch.z, f.draft.scratch.kernels, 0.0
+    for _ in range(CANDIDATES):
+        embed(f.draft.smooth.frame, e.steps[draw(e.steps, e.info.steps, rng)].before, z)
+        locate(basis, z, kernels)
+        if kernels.info.distance2 > farthest and not is_wild(z):
+            farthest = kernels.info.distance2
+            copy(z, f.scratch.z)
+    if farthest > basis.info.spacing2:
+        admit(basis, f.scratch.z, kernels, f.draft.atlas.lists)
+
+
+@inline
+def _write_regressors(f: Fit, action: int) -> None:
+    z, r, kernels, own = f.scratch.z, f.scratch.regressors, f.draft.scratch.kernels, f.evidence.info.own
+    locate(f.draft.smooth.basis, z, kernels)
+    r.fill(0.0)
+    r[0] = 1.0
+    for i in range(len(z)):
+        r[1 + i] = z[i]
+    for k in range(kernels.info.count):
+        for lane in range(LANES):
+            r[1 + len(z) + kernels.blocks[k] * LANES + lane] = kernels.values[k, lane]
+    for j in range(own):
+        r[f.evidence.info.shared + action * own + j] = r[j]
+
+
+@inline
+def _write_targets(f: Fit, step: Record) -> None:
+    """A step that hit a stop gives only a bound on the change, and a terminal one no usual reward.
+
+    Where the target is unknown it is the prediction, which teaches nothing.
+    """
+    smooth, r, y, predicted = f.draft.smooth, f.scratch.regressors, f.scratch.targets, f.solver.error
+    rls.predict(f.solver, r, len(r), predicted)
+    for i in range(len(smooth.frame)):
+        y[i] = wrap(step.after[i] - step.before[i], smooth.frame[i, PERIOD]) if smooth.frame[i, GAIN] > 0.0 else 0.0
+        if step.after[i] == smooth.stops[i, LOW]:
+            y[i] = min(y[i], predicted[i])
+        elif step.after[i] == smooth.stops[i, HIGH]:
+            y[i] = max(y[i], predicted[i])
+    y[-1] = predicted[-1] if step.terminated else step.reward - f.draft.info.usual_reward
+
+
+@inline
+def _write_sample(f: Fit, step: Record) -> bool:
+    """Returns False if one of the step's readings is wild."""
+    embed(f.draft.smooth.frame, step.after, f.draft.scratch.z)
+    embed(f.draft.smooth.frame, step.before, f.scratch.z)
+    if is_wild(f.scratch.z) or is_wild(f.draft.scratch.z):
+        return False
+    _write_regressors(f, step.action)
+    _write_targets(f, step)
+    return True
+
+
+@inline
+def _review(f: Fit, step: Record, row: int, solved: bool) -> None:
+    draft, r = f.draft, f.scratch.regressors
+    rls.measure(f.solver, r, f.scratch.targets, len(r))
+    copy(f.solver.error, draft.residuals[row])
+    draft.terminal[row] = step.terminated
+    if step.terminated:
+        draft.residuals[row, -1] = step.reward
+    atlas.file(draft.atlas, f.scratch.z, step.action, row)
+    if solved:
+        evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, r, step.trust)
+        step.trust = evidence.outlier_weight(f.evidence, f.solver.error)
+
+
+@inline
+def _write_weights(f: Fit) -> None:
+    """Each action's weights are the shared ones plus its own."""
+    smooth, weights, own, shared = f.draft.smooth, f.solver.weights, f.evidence.info.own, f.evidence.info.shared
+    for action in range(len(smooth.linear)):
+        for k in range(len(weights)):
+            for j in range(shared):
+                weight = weights[k, j] + (weights[k, shared + action * own + j] if j < own else 0.0)
+                center = j - smooth.linear.shape[2]
+                if center < 0:
+                    smooth.linear[action, k, j] = weight
+                else:
+                    smooth.weights[action, k, center // LANES, center % LANES] = weight
+
+
+@inline
+def _finish(f: Fit, e: Experience, world: World) -> None:
+    _write_weights(f)
+    copy(f.filter.gains, f.draft.realism[:-1])
+    if f.draft.atlas.cells.info.count:
+        publish(f.draft, world)
+    if not e.info.labels:
+        denoising.retune(f.filter)
+    evidence.update_widths(f.evidence)
+
+
+@outline
+def work(f: Fit, e: Experience, world: World, rng: Array, units: int) -> None:
+    """Carry the fit forward by `units` centres or steps, or to its end. A finished fit is written to `world`."""
+    info, oldest = f.info, max(e.info.steps - len(e.steps), 0)
+    for _ in range(units):
+        if info.phase == BEGIN:
+            _begin(f, e)
+            info.phase, info.cursor = CHOOSE, 0
+        elif info.phase == CHOOSE:
+            _choose_center(f, e, rng)
+            info.cursor += 1
+            if info.cursor >= min(CENTERS, e.info.steps):
+                info.phase, info.cursor = SOLVE, 0
+        elif info.cursor < e.info.steps:
+            now = max(info.cursor, oldest)
+            row, info.cursor = now % len(e.steps), now + 1
+            denoising.clean(f.filter, world, e.steps[row], now == oldest)
+            if not _write_sample(f, f.filter.steps[0]):
+                continue
+            if info.phase == SOLVE:
+                evidence.solve(f.evidence, f.solver, f.scratch.regressors, f.scratch.targets, e.steps[row].trust)
+            else:
+                _review(f, e.steps[row], row, now < info.solved)
+        elif info.phase == SOLVE:
+            evidence.update_priors(f.evidence, f.solver)
+            info.phase, info.cursor, info.solved = REVIEW, 0, e.info.steps
+        else:
+            _finish(f, e, world)
+            info.phase, info.fits = BEGIN, info.fits + 1
+            return
