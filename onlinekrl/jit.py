@@ -51,7 +51,7 @@ def novelty(state: State, obs: Any) -> float:
     raise TypeError(_OUTSIDE)
 
 
-_OPTIONS = {"forceinline": True, "no_cfunc_wrapper": True}
+_COUNTED = {"forceinline": True, "no_cfunc_wrapper": True, "_nrt": True}
 _OUTSIDE = "the functions of onlinekrl.jit work inside @numba.njit functions; from Python, call the agent's methods"
 
 
@@ -103,7 +103,8 @@ def _applied_for(link: Any, applied: Any) -> Any:
 def _send(link: Link, request: int, obs: Any, reward: float, terminated: bool, truncated: bool, applied: Any) -> int:
     _fill(link.buffers.obs, obs)
     index = send(link, request, reward, terminated, truncated, _applied(link, applied))
-    write_action(link, index)
+    if request not in (VALUES, NOVELTY):
+        write_action(link, index)
     return index
 
 
@@ -112,15 +113,26 @@ def _declared(state: State, index: int) -> Any:
 
 
 def _provide(stub: Any) -> Any:
-    """Make a function the compiled form of `stub`. Unlike the core's, these may return arrays."""
-    return lambda function: overload(stub, strict=False, jit_options=_OPTIONS)(lambda *arguments, **named: function)
+    """Make a function the compiled form of `stub`. Only returning an array needs reference counting, which is slow."""
+
+    def register(function: Any) -> None:
+        def when(returns_array: bool) -> Any:
+            def choose(state: Any, *arguments: Any, **named: Any) -> Any:
+                gives_array = stub is values or (stub is not novelty and state[1].ndim == 2)
+                return function if gives_array == returns_array else None
+
+            return choose
+
+        by_type(stub)(when(False))
+        overload(stub, strict=False, jit_options=_COUNTED)(when(True))
+
+    return register
 
 
-@overload(_declared, strict=False, jit_options=_OPTIONS)
-def _declared_for(state: Any, index: Any) -> Any:
-    if state[1].ndim == 1:
-        return lambda state, index: state.declared[index]
-    return lambda state, index: state.link.buffers.action
+by_type(_declared)(lambda state, index: (lambda state, index: state.declared[index]) if state[1].ndim == 1 else None)
+overload(_declared, jit_options=_COUNTED)(
+    lambda state, index: (lambda state, index: state.link.buffers.action) if state[1].ndim == 2 else None
+)
 
 
 @_provide(start)

@@ -53,7 +53,6 @@ def new_table(
         slowest=float(slowest),
         sharing=float(sharing),
         dutch=dutch,
-        alpha=0.0,
     )
     rows = zeros(len(dictionary.centers), PER_ACTION * n_actions + spare + 1, LANES)
     return Table(info, rows, zeros(len(dictionary.boxes), 3, LANES), zeros(2, n_actions))
@@ -132,10 +131,17 @@ def _add(t: Table, f: Features, action: int, to_trace: float, to_value: float, t
             bonus = fma(bonus_gain, trace, load(t.rows, (block, row + BONUS)))
             store(t.rows, (block, row + VALUE), fma(to_value, part, value))
             store(t.rows, (block, row + BONUS), fma(to_bonus, part, bonus))
-            store(t.rows, (block, row + TRACE), flush(fma(to_trace, part, trace * decay)))
+            store(t.rows, (block, row + TRACE), fma(to_trace, part, trace * decay))
         visits = (block, t.rows.shape[1] - 1)
         store(t.rows, visits, load(t.rows, visits) + feature)
         _set_owed(t, block, 0.0, 0.0, 1.0)
+
+
+@outline
+def _flush_traces(rows: Array, f: Features) -> None:
+    for k in range(f.info.count):
+        for row in range(TRACE, rows.shape[1], PER_ACTION):
+            store(rows, (f.blocks[k], row), flush(load(rows, (f.blocks[k], row))))
 
 
 @inline
@@ -168,7 +174,8 @@ def learn(t: Table, d: Dictionary, f: Features, action: int, value_target: float
     to_value = alpha * (bump * value_error + old_value - value)
     to_bonus = alpha * (bump * bonus_error + old_bonus - bonus)
     _add(t, f, action, alpha * bump, to_value, to_bonus)
-    info.alpha = alpha
+    if d.scale.info.clock % 64 == 0:
+        _flush_traces(t.rows, f)
     return value_target - value
 
 

@@ -1,0 +1,103 @@
+"""Checkpoint files: damaged, foreign, newer and interrupted."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+from learners import feed, fingerprint
+
+import onlinekrl as krl
+from onlinekrl import checkpoint
+
+
+@pytest.fixture
+def agent():
+    agent = krl.TrueOnlineSarsa(2, np.float32([[0.1], [0.7]]), capacity=16, periods=[None, 2.0], width=np.r_[0.2, 0.3])
+    feed(agent, 100)
+    return agent
+
+
+@pytest.fixture
+def path(agent, tmp_path):
+    agent.save(tmp_path / "agent")
+    return tmp_path / "agent"
+
+
+def test_options_and_action_types_survive(agent, path):
+    assert repr(krl.load(path)) == repr(agent)
+    assert krl.load(path).act([0, 0]).dtype == np.float32
+
+
+def test_damage_is_reported_or_harmless(agent, path):
+    good, rng, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for position in rng.integers(len(good), size=150):
+        path.write_bytes(good[:position] + bytes([good[position] ^ 1 << rng.integers(8)]) + good[position + 1 :])
+        try:
+            assert fingerprint(krl.load(path)) == fingerprint(agent)
+        except krl.CheckpointError:
+            refused += 1
+        path.write_bytes(good[:position])
+        with pytest.raises(krl.CheckpointError, match="damaged"):
+            krl.load(path)
+    assert refused > 100
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_a_foreign_file_is_refused_and_never_unpickled(tmp_path):
+    trap = Trap(tmp_path / "sprung")
+    (tmp_path / "pickle").write_bytes(pickle.dumps(trap))
+    np.savez(tmp_path / "objects.npz", header=np.array([trap]))
+    np.savez(tmp_path / "arrays.npz", weights=np.zeros(3))
+    for name in ("pickle", "objects.npz", "arrays.npz"):
+        with pytest.raises(krl.CheckpointError, match="not an onlinekrl checkpoint"):
+            krl.load(tmp_path / name)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_newer_file_says_to_upgrade(agent, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "VERSION", checkpoint.VERSION + 1)
+        agent.save(path)
+    with pytest.raises(krl.CheckpointError, match=r"newer.*upgrade"):
+        krl.load(path)
+
+
+@pytest.mark.parametrize(("change", "message"), [({"capacity": 10**12}, "capacity"), ({"capacity": 99}, "wrong form")])
+def test_a_header_that_does_not_fit_its_arrays_is_refused(path, change, message):
+    snapshot = checkpoint.read(path)
+    checkpoint.write(path, snapshot._replace(options=snapshot.options | change))
+    with pytest.raises(krl.CheckpointError, match=message):
+        krl.load(path)
+
+
+def test_load_takes_functions_but_not_new_options(path):
+    with pytest.raises(TypeError, match="gamma"):
+        krl.load(path, gamma=0.5)
+
+
+def test_a_failed_save_keeps_the_earlier_file_and_leaves_no_litter(agent, path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError("no space left")
+
+    good = path.read_bytes()
+    feed(agent, 10)
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match="space"):
+        agent.save(path)
+    assert path.read_bytes() == good
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_bad_destination_is_named(agent, tmp_path):
+    with pytest.raises(FileNotFoundError, match="folder does not exist"):
+        agent.save(tmp_path / "missing" / "agent.krl")
+    with pytest.raises(IsADirectoryError):
+        agent.save(tmp_path)
