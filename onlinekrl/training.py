@@ -127,18 +127,20 @@ def train(
     steps: int = 100_000,
     seed: int | None = None,
     *,
+    episodes: int | None = None,
     progress: bool = False,
     until: Callable[[], bool] = lambda: False,
 ) -> History:
     """Let `agent` learn on a Gymnasium environment or a `Plant` for `steps` steps, beginning a new episode.
 
-    `seed` seeds the environment. Training ends early once `until()` is true; it is asked about 20 times a second,
-    between steps. After Ctrl-C the agent keeps all that it has learned.
+    `seed` seeds the environment. Training ends early after `episodes` episodes, or once `until()` is true, which is
+    asked about 20 times a second, between steps. After Ctrl-C the agent keeps all that it has learned.
     """
     steps = checks.integer("steps", steps, 0)
+    most = np.inf if episodes is None else checks.integer("episodes", episodes, 1)
     loop = _Loop(agent, env, True, seed, None)
     with _progress_bar(progress, steps, loop) as update:
-        for done in loop.run(steps, np.inf):
+        for done in loop.run(steps, most):
             update(done)
             if until():
                 break

@@ -64,9 +64,10 @@ def new_dictionary(
 
     A state becomes a centre when 2 - 2 k to its nearest centre exceeds `threshold`. A kernel value under `cutoff` times
     the nearest centre's gives no feature. If `packed`, centres fill slots 0, 1, ... and never move; otherwise spare
-    blocks let neighbours stay together, which is what makes a large dictionary fast.
+    blocks let neighbours stay together, which is what makes a large dictionary fast. One so small that
+    nearly all its centres reach every state is always packed.
     """
-    n_inputs, packed = len(scale.axes), packed or capacity <= 8 * LANES
+    n_inputs, packed = len(scale.axes), packed or capacity <= min(max(2 * 4 ** len(scale.axes), 128), 512)
     blocks = math.ceil(capacity / LANES * (1.0 if packed else 1.25))
     centers, boxes = zeros(blocks, 2 + n_inputs, LANES), zeros(math.ceil(blocks / LANES), 1 + 2 * n_inputs, LANES)
     centers[:, :COORDINATES] = boxes[:, VACANCY] = np.inf
@@ -123,15 +124,15 @@ def _measure(d: Dictionary, x: Array, f: Features, limit: float) -> tuple[int, f
     for group in range((d.info.blocks + LANES - 1) // LANES):
         near = at_most(box_gaps(d, x, group), limit)
         while near:
-            f.blocks[count] = group * LANES + first_lane(near)
+            f.blocks[np.uint64(count)] = group * LANES + first_lane(near)
             count += 1
             near &= near - 1
     least = splat(np.inf)
     for k in range(count):
         block, distance2 = f.blocks[k], splat(0.0)
         for i in range(len(x)):
-            axis = d.scale.axes[i]
-            step = offset(axis, x[i], load(d.centers, (block, COORDINATES + i))) * axis.inverse_width
+            axis, others = d.scale.axes[i], load(d.centers, (block, COORDINATES + i))
+            step = (offset(axis, x[i], others) if d.scale.info.periodic else x[i] - others) * axis.inverse_width
             distance2 = fma(step, step, distance2)
         distance2 = minimum(distance2, FAR) + load(d.centers, (block, VACANCY))
         store(f.values, k, distance2)
@@ -149,15 +150,15 @@ def locate_inline(d: Dictionary, x: Array, f: Features) -> None:
         if needed <= limit:
             break
         limit = needed
-    count = 0
+    count = nearest = 0
     for k in range(measured):
         block, distance2 = f.blocks[k], load(f.values, k)
-        f.blocks[count] = block
+        f.blocks[np.uint64(count)] = block
         store(f.values, count, distance2)
+        nearest = count if at_most(distance2, nearest2) else nearest
         count += at_most(distance2, needed) != 0
-        hit = at_most(distance2, nearest2)
-        if hit:
-            f.info.nearest = block * LANES + first_lane(hit)
+    if count:
+        f.info.nearest = f.blocks[nearest] * LANES + first_lane(at_most(load(f.values, nearest), nearest2))
     shift = nearest2 if d.info.normalize else 0.0
     limit = min(needed, shift - 2.0 * math.log(FAINTEST))
     mass = energy = splat(0.0)

@@ -17,8 +17,7 @@ from numba.extending import intrinsic, models, register_model
 
 from onlinekrl.core.compiler import by_type, inline
 
-LANE_BITS = 4
-LANES = 1 << LANE_BITS
+LANES = 16
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)
 
@@ -137,19 +136,25 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
         if context.enable_boundscheck:
             cgutils.do_boundscheck(context, builder, position, shape[axis], axis)
         offset = builder.add(builder.mul(offset, shape[axis]), position)
+    whole = len(index) < len(shape)
     if context.enable_boundscheck:
-        cgutils.do_boundscheck(context, builder, ir.IntType(64)(LANES - 1), shape[-1], len(index))
-    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [offset])
+        last = builder.add(ir.IntType(64)(LANES - 1), ir.IntType(64)(0) if whole else index[-1])
+        cgutils.do_boundscheck(context, builder, last, shape[-1], len(shape) - 1)
+    start = builder.mul(offset, ir.IntType(64)(LANES)) if whole else offset
+    return builder.bitcast(builder.gep(array.data, [start]), _VECTOR.as_pointer())
 
 
 def _addressable(array: Any, index: Any) -> bool:
     rank = len(index) if isinstance(index, types.BaseTuple) else 1
-    return array.dtype == types.float64 and array.layout == "C" and array.ndim == rank + 1
+    return array.dtype == types.float64 and array.layout == "C" and array.ndim in (rank, rank + 1)
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`array[index]` as a SIMD value. `index` is an integer or a tuple, and covers every axis but the last."""
+    """`array[index]` as a SIMD value. `index` is an integer or a tuple.
+
+    It covers every axis but a last one of length `LANES`, or else every axis, to give the first of `LANES` elements.
+    """
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature.args, values), align=8)

@@ -3,6 +3,7 @@
 docs/papers/zhu2017-sarsa.md lists the corrections to the printed algorithm and what the defaults add to it.
 """
 
+import math
 from typing import NamedTuple
 
 from onlinekrl.core.compiler import inline, outline
@@ -44,8 +45,10 @@ def new_sarsa(
     temperature: float = 0.0,
     use_gibbs: bool = False,
     overrides_last: bool = False,
+    bonus_half_life: float = math.inf,
 ) -> Sarsa:
     """Exploration is `epsilon / (1 + steps / half_life)`. A Gibbs `temperature` of 0 follows it and the TD errors.
+    The bonus fades in the same way, by `bonus_half_life`.
 
     An update bootstraps from the action just chosen, and is redone if another is applied. With `overrides_last`, the
     update after an override bootstraps from the overriding action, so that values do not flicker while it lasts.
@@ -63,6 +66,7 @@ def new_sarsa(
         bonus_height=0.0,
         typical_error=0.0,
         loss_share=0.25,
+        bonus_half_life=float(bonus_half_life),
     )
     n_actions = table.estimates.shape[1]
     work = Work(new_features(dictionary), zeros(2, n_actions), zeros(n_actions))
@@ -74,6 +78,7 @@ def _choose(s: Sarsa) -> int:
     """Explore on Q plus the bonus, whose height is set by the rewards seen so far."""
     info, estimates, scores = s.info, s.scratch.estimates, s.scratch.scores
     height = info.optimism * (info.bonus_height if info.bonus_height > 0.0 else 1.0)
+    height /= 1.0 + info.steps / info.bonus_half_life
     for action in range(len(scores)):
         scores[action] = estimates[VALUE, action] + height * estimates[BONUS, action]
     epsilon = info.epsilon * info.half_life / (info.half_life + info.steps)

@@ -8,10 +8,12 @@ what is owed: its true trace is `decay * e`, and its true weights are `w + gain 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, by_center, locate
 from onlinekrl.core.growth import admit
-from onlinekrl.core.lanes import LANE_BITS, LANES, flush, fma, load, splat, store, total
+from onlinekrl.core.lanes import LANES, flush, fma, load, splat, store, total
 from onlinekrl.core.memory import Array, Record, record, zeros
 
 VALUE, BONUS, TRACE, PER_ACTION = range(4)  # Action a's rows start at PER_ACTION * a. The last row counts visits.
@@ -23,7 +25,7 @@ class Table(NamedTuple):
 
     info: Record
     rows: Array  # (blocks, 3 actions + 1, LANES)
-    owed: Array  # (groups, 3, LANES): block b's is lane b % LANES of group b // LANES.
+    owed: Array  # (3, blocks rounded up to a multiple of LANES)
     estimates: Array  # (2, actions): Q and U of the state from which the next transition starts.
 
 
@@ -55,27 +57,26 @@ def new_table(
         dutch=dutch,
     )
     rows = zeros(len(dictionary.centers), PER_ACTION * n_actions + spare + 1, LANES)
-    return Table(info, rows, zeros(len(dictionary.boxes), 3, LANES), zeros(2, n_actions))
+    return Table(info, rows, zeros(3, len(dictionary.boxes) * LANES), zeros(2, n_actions))
 
 
 def value_weights(table: Table, dictionary: Dictionary) -> Array:
     """Q's weights, shaped (centres, actions)."""
-    gain = table.owed[:, VALUE_GAIN].reshape(-1, 1, 1)[: len(table.rows)]
+    gain = table.owed[VALUE_GAIN, : len(table.rows), None, None]
     rows = table.rows[:, : PER_ACTION * table.estimates.shape[1]]
     return by_center(dictionary, rows[:, VALUE::PER_ACTION] + gain * rows[:, TRACE::PER_ACTION])
 
 
 @inline
 def _owed(t: Table, block: int) -> tuple[float, float, float]:
-    group, lane = block >> LANE_BITS, block & (LANES - 1)
-    return t.owed[group, VALUE_GAIN, lane], t.owed[group, BONUS_GAIN, lane], t.owed[group, DECAY, lane]
+    at = np.uint64(block)  # An unsigned index skips the test for a negative one.
+    return t.owed[VALUE_GAIN, at], t.owed[BONUS_GAIN, at], t.owed[DECAY, at]
 
 
 @inline
 def _set_owed(t: Table, block: int, value_gain: float, bonus_gain: float, decay: float) -> None:
-    group, lane = block >> LANE_BITS, block & (LANES - 1)
-    t.owed[group, VALUE_GAIN, lane], t.owed[group, BONUS_GAIN, lane] = value_gain, bonus_gain
-    t.owed[group, DECAY, lane] = decay
+    at = np.uint64(block)
+    t.owed[VALUE_GAIN, at], t.owed[BONUS_GAIN, at], t.owed[DECAY, at] = value_gain, bonus_gain, decay
 
 
 @inline
@@ -110,11 +111,11 @@ def estimate_value(t: Table, f: Features, action: int) -> float:
 @inline
 def _owe(t: Table, d: Dictionary, fade: float, value_error: float, bonus_error: float) -> None:
     """`e *= fade; w += error * e` for every block."""
-    for group in range((d.info.blocks + LANES - 1) // LANES):
-        decay = flush(load(t.owed, (group, DECAY)) * fade)
-        store(t.owed, (group, DECAY), decay)
-        store(t.owed, (group, VALUE_GAIN), fma(decay, value_error, load(t.owed, (group, VALUE_GAIN))))
-        store(t.owed, (group, BONUS_GAIN), fma(decay, bonus_error, load(t.owed, (group, BONUS_GAIN))))
+    for first in range(0, d.info.blocks, LANES):
+        decay = flush(load(t.owed, (DECAY, first)) * fade)
+        store(t.owed, (DECAY, first), decay)
+        store(t.owed, (VALUE_GAIN, first), fma(decay, value_error, load(t.owed, (VALUE_GAIN, first))))
+        store(t.owed, (BONUS_GAIN, first), fma(decay, bonus_error, load(t.owed, (BONUS_GAIN, first))))
 
 
 @inline
