@@ -114,7 +114,7 @@ def fit_row(n: int, size: int) -> str:
     data, agent = car_transitions(n), car_agent(size)
     iterations = agent.fit(data).iterations
     assert agent.n_centers == size
-    features, repeats = numpy_features(agent), 5 if size < 200 else 2
+    features, repeats = numpy_features(agent), 2 + 8_000_000 // (n * size)
     ours = seconds(lambda: agent.fit(data), repeats)
     lean = seconds(lambda: numpy_fit(data, features, iterations), repeats)
     theirs = mushroom_seconds(data, features, size, iterations) if importlib.util.find_spec("mushroom_rl") else np.nan

@@ -4,6 +4,7 @@ Each solves A w = b, where A = sum f (f - gamma f')' + ridge and b = sum f r. He
 those of its successor, or zero if that is terminal. Features are made a chunk at a time and never kept.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
@@ -36,13 +37,6 @@ class Evaluator(Protocol):
         """The weights of the policy that takes `next_actions` (None: at random), at `stiffness` times the ridge."""
 
 
-def _groups(rows: Array, keys: Array) -> Iterator[Array]:
-    """`rows` in chunks, each with a single key."""
-    order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
-    for group in np.split(rows[order], np.flatnonzero(np.diff(keys[order])) + 1):
-        yield from chunks(group)
-
-
 class BlockEvaluator:
     """KLSTD-Q with the same features for each action, and a block of weights for each.
 
@@ -59,13 +53,12 @@ class BlockEvaluator:
         self._coupling, self._gram = coupling, gram
         m, d = len(coupling), len(gram)
         self._b, self._own, self._ahead = zeros(m, d), zeros(m, d, d), zeros(m, d, d)  # Sums of f r, f f and f' f.
-        for rows in _groups(np.arange(len(samples.actions)), samples.actions):
-            action, f = samples.actions[rows[0]], features(samples.points[rows])
+        for rows, f, successor in self._groups(np.arange(len(samples.actions)), samples.actions):
+            action = samples.actions[rows[0]]
             self._b[action] += samples.rewards[rows] @ f
             self._own[action] += f.T @ f
             f[~samples.live[rows]] = 0.0
-            self._ahead[action] += features(samples.next_points[rows]).T @ f
-            progress(len(rows))
+            self._ahead[action] += successor.T @ f
         self._blocks, self._product, self._solver = zeros(m, m, d, d), zeros(d, d), BlockSolver(m * d)
         self._next_actions: Array | None = None
         self._stiffness = 0.0
@@ -100,13 +93,22 @@ class BlockEvaluator:
     def _move(self, old: Array, new: Array) -> None:
         samples, m = self._samples, len(self._b)
         changed = np.flatnonzero((old != new) & samples.live)
-        for rows in _groups(changed, (samples.actions[changed] * m + old[changed]) * m + new[changed]):
-            f, successor = self._features(samples.points[rows]), self._features(samples.next_points[rows])
-            f *= self._gamma
+        keys = (samples.actions[changed] * m + old[changed]) * m + new[changed]
+        for rows, f, successor in self._groups(changed, keys):
             product, blocks = np.matmul(successor.T, f, out=self._product), self._blocks[samples.actions[rows[0]]]
+            product *= self._gamma
             blocks[old[rows[0]]] += product
             blocks[new[rows[0]]] -= product
-            self._progress(len(rows))
+
+    def _groups(self, rows: Array, keys: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """`rows` in pieces that each have a single key, with their features and their successors'."""
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")
+        for part, key in zip(chunks(rows[order]), chunks(keys[order]), strict=True):
+            f, successor = self._features(self._samples.points[part]), self._features(self._samples.next_points[part])
+            edges = [0, *(np.flatnonzero(key[1:] != key[:-1]) + 1).tolist(), len(part)]
+            for first, last in itertools.pairwise(edges):
+                yield part[first:last], f[first:last], successor[first:last]
+            self._progress(len(part))
 
 
 class JointEvaluator:
