@@ -7,6 +7,7 @@ import argparse
 import copy
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -159,7 +160,7 @@ def tanker(seeds: range) -> Rows:
         yield name, spread(errors, 1), (errors < error(direct, ship.pd)).sum()
 
 
-RATE, SPEED, QUADRATIC, AWAY = 0, 1, 2, 5.0
+RATE, SPEED, QUADRATIC, AWAY = 0, 1, 2, 3.0
 
 
 @numba.njit
@@ -174,14 +175,13 @@ def _push(x: np.ndarray, u: np.ndarray, p: np.ndarray, rng: np.ndarray) -> tuple
     return -(x[0] ** 2 + 0.1 * x[1] ** 2 + 0.01 * u[0] ** 2) if p[QUADRATIC] else -abs(x[0]), False
 
 
-def regulator(seed: int, rate: int, quadratic: bool) -> tuple[krl.Plant, Callable[[np.ndarray], float]]:
+def regulator(seed: int, rate: int, case: str = "abs(x)") -> tuple[krl.Plant, Callable[[np.ndarray], float]]:
     """A double integrator with episodes of 10 s, and its PD controller. The seed draws the gains and the starts."""
     rng = np.random.default_rng(seed)
     kp, kd, speed = rng.uniform(1.0, 4.0), rng.uniform(1.0, 3.0), rng.uniform(0.0, 1.0)
-    plant = krl.Plant(
-        reset=_release, step=_push, n_states=2, actions=(-1, 0, 1), params=(rate, speed, quadratic), max_steps=10 * rate
-    )
-    return plant, lambda obs: max(-1, min(1, round(-kp * obs[0] - kd * obs[1])))
+    params, sharpness = (rate, speed, case == "quadratic"), 1e6 if case == "abs(x), relay" else 1.0
+    plant = krl.Plant(reset=_release, step=_push, n_states=2, actions=(-1, 0, 1), params=params, max_steps=10 * rate)
+    return plant, lambda obs: max(-1, min(1, round(-sharpness * (kp * obs[0] + kd * obs[1]))))
 
 
 def safety(seeds: range) -> Rows:
@@ -195,20 +195,20 @@ def safety(seeds: range) -> Rows:
         "Seeds worse than the log",
     )
     plain = {"prior": 0.0, "extrapolate": True, "gamma": 0.98, "ridge": 5e-5, "coupling": 0.9}
-    for rate, quadratic in ((10, False), (100, False), (10, True), (100, True)):
+    for case, rate in itertools.product(("abs(x)", "quadratic", "abs(x), relay"), (10, 100)):
         runs: dict[str, list[tuple[int, float]]] = {}
         for seed in seeds:
-            plant, pd = regulator(seed, rate, quadratic)
+            plant, pd = regulator(seed, rate, case)
             data = Transitions.collect(plant, pd, 300 * rate, seed, epsilon=0.2)
             logged = Transitions.collect(plant, pd, 1000 * rate, seed + 1, epsilon=0.2).rewards.sum()
-            for name, options in ({"Defaults": {}} | ({} if quadratic else {"Prior of 0": plain})).items():
+            for name, options in ({"Defaults": {}} | ({"Prior of 0": plain} if case == "abs(x)" else {})).items():
                 run = Transitions.collect(plant, fitted(data, plant.actions, **options), 1000 * rate, seed + 1)
                 away = (np.abs(run.next_obs[:, 0]).reshape(100, -1).max(1) > AWAY).sum()
                 runs.setdefault(name, []).append((away, run.rewards.sum() / logged))
         for name, results in runs.items():
             away, cost = np.transpose(results)
             total = f"{away.sum():.0f} of {100 * len(seeds):,}"
-            yield rate, "quadratic" if quadratic else "abs(x)", name, total, spread(cost, 2), (cost > 1).sum()
+            yield rate, case, name, total, spread(cost, 2), (cost > 1).sum()
 
 
 def online(seeds: range) -> Rows:
@@ -217,7 +217,7 @@ def online(seeds: range) -> Rows:
     for rate, steps in ((10, 10_000), (100, 50_000)):
         costs = []
         for seed in seeds:
-            plant, pd = regulator(seed, rate, False)
+            plant, pd = regulator(seed, rate)
             own = Transitions.collect(plant, pd, steps, seed).rewards.reshape(-1, plant.max_steps).sum(1)
             history = krl.train(agent := KLSPI.for_env(plant, controller=pd, seed=seed), plant, steps, seed)
             final = krl.evaluate(agent, plant, len(own), seed)
@@ -238,7 +238,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
     parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=2000)
     given = parser.parse_args()
     for name in given.tables or tables:
         for line, row in enumerate(tables[name](range(given.first, given.first + given.seeds))):

@@ -60,9 +60,13 @@ def _trimmed(values: Array) -> Array:
     return np.where(low < high, np.clip(values, low, high), values)
 
 
-def inverse_widths(spread: Array, smoothness: float) -> Array:
-    """Widths grow with the root of the count of inputs, as distances do."""
-    widths = smoothness * math.sqrt(np.count_nonzero(spread) / 2.0) * spread
+def inverse_widths(scales: Scales, smoothness: float) -> Array:
+    """Widths grow with the root of the count of inputs, as distances do.
+
+    Fast sampling widens them by up to a half: its samples lie along a few thin tracks, with nothing in between.
+    """
+    tracks = min(max(math.sqrt(scales.steps / 15.0), 1.0), 1.5)
+    widths = smoothness * tracks * math.sqrt(np.count_nonzero(scales.spread) / 2.0) * scales.spread
     return np.divide(1.0, widths, out=np.zeros_like(widths), where=widths > 0.0)
 
 
@@ -81,9 +85,12 @@ def ridge(steps: float) -> float:
     return 5e-5 * 5.0 / min(max(steps, 5.0), 1000.0)
 
 
-def coupling(ridge: float) -> float:
-    """The correlation between actions' values that gives their differences a ridge of 1e-3, at any sampling rate."""
-    return max(1.0 - ridge / 1e-3, 0.9) if ridge else 0.9
+def coupling(ridge: float, n_centers: int) -> float:
+    """The correlation between actions' values that gives their differences a ridge of 1e-3, at any sampling rate.
+
+    A small dictionary has more samples for each weight, and needs less.
+    """
+    return min(max(1.0 - ridge / (1e-3 * min(n_centers / 40.0, 1.0)), 0.8), 1.0 - 1e-6)
 
 
 def prior(option: str | float, rewards: Array, live: Array, gamma: float) -> tuple[float, float]:

@@ -102,7 +102,7 @@ class Problem:
     def _blocks(self, progress: Progress) -> tuple[Array, Evaluator, Callable[[Array], Array]]:
         """A dictionary of states, in the kernel k(x, y) C[a, b], where C is 1 for equal actions and else `coupling`."""
         rows, basis = self._dictionary()
-        rho = defaults.coupling(self.ridge) if self._settings.coupling is None else self._settings.coupling
+        rho = defaults.coupling(self.ridge, basis.size) if self._settings.coupling is None else self._settings.coupling
         coupling = self.ridge * len(self._samples.live) * np.linalg.inv(rho + (1.0 - rho) * np.eye(len(self.taken)))
         evaluator = BlockEvaluator(self._samples, basis.features, self.gamma, coupling, basis.gram, progress)
         return rows, evaluator, basis.plain
@@ -139,7 +139,7 @@ class Problem:
         settings, axes = self._settings, new_axes(self._settings.period)
         if settings.width is None:
             axes.origin[:] = scales.middle
-            axes.inverse_width[:] = defaults.inverse_widths(scales.spread, settings.smoothness)
+            axes.inverse_width[:] = defaults.inverse_widths(scales, settings.smoothness)
         else:
             axes.inverse_width[:] = 1.0 / settings.width
         if not settings.extrapolate:
