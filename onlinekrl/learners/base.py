@@ -252,6 +252,14 @@ class Controller(Learner):
             return self._ask(ACT, array, len(self._declared.low)).astype(self._dtype)
         return self._declared[self._ask(ACT, array, 1)[:, 0].astype(np.intp)]
 
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Array, Any]:
+        """`act` in Stable-Baselines3's form, `(actions, state)`. It is greedy whatever `deterministic` says."""
+        array = checks.floats("the observation", observation)
+        is_labels = self.n_inputs == 1 and array.ndim == 1 and (len(array) > 1 or episode_start is not None)
+        return np.asarray(self.act(array[:, None] if is_labels else array)), state
+
 
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
     learner = kind(**options)
