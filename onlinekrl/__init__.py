@@ -13,6 +13,7 @@ from onlinekrl.learners.klspi import KLSPI
 from onlinekrl.learners.klstd import KLSTD
 from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
 from onlinekrl.plants import Plant
+from onlinekrl.sweeps import Sweep, sweep
 from onlinekrl.training import History, evaluate, train
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "KernelDyna",
     "Plant",
     "QuadraticCost",
+    "Sweep",
     "Transitions",
     "TrueOnlineDHP",
     "TrueOnlineSarsa",
@@ -33,5 +35,6 @@ __all__ = [
     "jit",
     "load",
     "plants",
+    "sweep",
     "train",
 ]

@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from onlinekrl.cli import evaluate, fit, info, train
+from onlinekrl.cli import evaluate, fit, info, sweep, train
 
 COMMANDS: dict[str, Any] = {
     "train": train,
     "fit": fit,
     "evaluate": evaluate,
+    "sweep": sweep,
     "info": info,
 }
 INTERRUPTED = 130
@@ -62,6 +63,8 @@ def _plain(value: Any) -> Any:
 def _text(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key}={_text(item)}" for key, item in value.items())
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "".join(f"\n  {_text(item)}" for item in value)
     if isinstance(value, list):
         return f"[{', '.join(map(_text, value))}]"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -32,11 +32,13 @@ def add_settings(parser: argparse.ArgumentParser, flag: str, what: str) -> None:
     )
 
 
-def add_environment(parser: argparse.ArgumentParser) -> None:
+def add_environment(parser: argparse.ArgumentParser, episodes: int = 100) -> None:
     """The environment's id and options, and how greedy episodes in it are scored."""
     parser.add_argument("env", metavar="ENV_ID", help="a Gymnasium id, or module:Id for one that your module registers")
     add_settings(parser, "--env-set", "an option for gym.make, such as max_episode_steps=500")
-    parser.add_argument("--episodes", type=int, default=100, metavar="N", help="greedy episodes to score (default 100)")
+    parser.add_argument(
+        "--episodes", type=int, default=episodes, metavar="N", help="greedy episodes to score (default %(default)s)"
+    )
 
 
 def make_env(args: argparse.Namespace) -> Any:
