@@ -5,6 +5,7 @@ from onlinekrl.checkpoint import CheckpointError
 from onlinekrl.costs import QuadraticCost
 from onlinekrl.data import Transitions
 from onlinekrl.derivatives import check_derivatives
+from onlinekrl.export import export_c
 from onlinekrl.learners.actor_critic import ActorCritic
 from onlinekrl.learners.base import load
 from onlinekrl.learners.dhp import TrueOnlineDHP
@@ -32,6 +33,7 @@ __all__ = [
     "TrueOnlineTD",
     "check_derivatives",
     "evaluate",
+    "export_c",
     "jit",
     "load",
     "plants",

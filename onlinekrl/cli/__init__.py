@@ -12,13 +12,14 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any, NoReturn
 
-from onlinekrl.cli import evaluate, fit, info, sweep, train
+from onlinekrl.cli import evaluate, export, fit, info, sweep, train
 
 COMMANDS: dict[str, Any] = {
     "train": train,
     "fit": fit,
     "evaluate": evaluate,
     "sweep": sweep,
+    "export": export,
     "info": info,
 }
 INTERRUPTED = 130

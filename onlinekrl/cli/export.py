@@ -1,0 +1,37 @@
+"""Write a saved agent's greedy policy as a C99 header.
+
+The header defines void NAME_act(const double *obs, double *action). It needs only math.h, and no heap.
+
+examples:
+  onlinekrl export MountainCar-v0.krl
+  onlinekrl export pendulum.krl swing.h --name swing --fallback 0
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from onlinekrl.cli import common
+from onlinekrl.export import export_c
+from onlinekrl.learners.base import load
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Declare the arguments."""
+    parser.add_argument("file", metavar="FILE", help="a saved agent")
+    parser.add_argument(
+        "header", metavar="HEADER", nargs="?", help="where to write (default NAME.h, numbered if taken)"
+    )
+    parser.add_argument("--name", default="policy", help="the prefix of the header's identifiers (default policy)")
+    parser.add_argument(
+        "--fallback", type=float, nargs="+", metavar="U", help="the action when an input is NaN (default: nearest to 0)"
+    )
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    """Export the agent."""
+    agent, header = load(args.file), common.output_path(args.header, args.name, ".h")
+    if header.resolve() == Path(args.file).resolve():
+        raise ValueError(f"the header would overwrite the agent in {args.file}: give it another name")
+    size = export_c(agent, header, args.name, fallback=args.fallback)
+    return {"header": header, "function": f"{args.name}_act", "centers": agent.n_centers, "data_bytes": size}

@@ -1,0 +1,130 @@
+"""The C of the policies. Each piece mirrors the compiled function named in its comment. `NAME_` becomes the prefix.
+
+`weights` has a row for each centre and a column for each output.
+"""
+
+WRAP = """
+/* A difference along input i, the short way round if it is periodic. */
+static inline double NAME_wrap(int i, double value) {
+    const double period = NAME_period[i];
+    return period > 0.0 ? fma(rint(value * (1.0 / period)), -period, value) : value;
+}
+"""
+
+# core.dictionary.locate
+SELECTIVE = """
+/* The squared distance from x to centre c, in widths. */
+static inline double NAME_distance2(const double *x, long c) {
+    double sum = 0.0;
+    for (int i = 0; i < NAME_N_INPUTS; i++) {
+        const double step = NAME_wrap(i, x[i] - NAME_centers[c][i]) * NAME_inverse_width[i];
+        sum = fma(step, step, sum);
+    }
+    return fmin(sum, NAME_far);
+}
+
+/* The weighted sums of the Gaussians that are within reach of the nearest one. */
+static inline void NAME_outputs(const double *x, double *out) {
+    double nearest = NAME_far, mass = 0.0;
+    for (long c = 0; c < NAME_N_CENTERS; c++) nearest = fmin(nearest, NAME_distance2(x, c));
+    const double shift = NAME_normalize > 0.0 ? nearest : 0.0;
+    const double limit = fmin(nearest + NAME_reach2, shift + NAME_horizon2);
+    for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] = 0.0;
+    for (long c = 0; c < NAME_N_CENTERS; c++) {
+        const double distance2 = NAME_distance2(x, c);
+        if (distance2 > limit) continue;
+        const double kernel = exp(0.5 * (shift - distance2));
+        mass += kernel;
+        for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] += kernel * NAME_weights[c][k];
+    }
+    if (NAME_normalize > 0.0 && mass > 0.0)
+        for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] /= mass;
+}
+"""
+
+# core.expansion.embed and kernel_row, and the scores of core.klspi
+EXPANSION = """
+/* Each action's score. An input is held within the data's limits; a periodic one is a point on a circle. */
+static inline void NAME_outputs(const double *x, double *out) {
+    double point[sizeof NAME_centers[0] / sizeof(double)] = {0.0};
+    int size = NAME_N_INPUTS;
+    for (int i = 0; i < NAME_N_INPUTS; i++) {
+        const double radius = NAME_radius[i];
+        if (radius > 0.0) {
+            point[i] = radius * NAME_inverse_width[i] * cos(x[i] / radius);
+            point[size++] = radius * NAME_inverse_width[i] * sin(x[i] / radius);
+        } else {
+            point[i] = (fmin(fmax(x[i], NAME_lowest[i]), NAME_highest[i]) - NAME_origin[i]) * NAME_inverse_width[i];
+        }
+    }
+    for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] = 0.0;
+    for (long c = 0; c < NAME_N_CENTERS; c++) {
+        double distance2 = 0.0;
+        for (int i = 0; i < size; i++) distance2 += (NAME_centers[c][i] - point[i]) * (NAME_centers[c][i] - point[i]);
+        const double r = NAME_matern > 0.0 ? sqrt(5.0 * distance2) : 0.5 * distance2;
+        if (r > NAME_largest_exponent) continue;
+        const double kernel = exp(-r) * (NAME_matern > 0.0 ? 1.0 + r + r * r / 3.0 : 1.0);
+        for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] += kernel * NAME_weights[c][k];
+    }
+    for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] += NAME_prior[k];
+}
+"""
+
+# core.exploration.best
+BEST = """
+/* The first action with the highest output. */
+static inline void NAME_act(const double *obs, double *action) {
+    double out[NAME_N_OUTPUTS];
+    int best = 0;
+    if (!NAME_accepts(obs)) { NAME_copy(NAME_fallback, action); return; }
+    NAME_outputs(obs, out);
+    for (int k = 1; k < NAME_N_OUTPUTS; k++)
+        if (out[k] > out[best]) best = k;
+    NAME_copy(NAME_levels[best], action);
+}
+"""
+
+CLIP = """
+/* Action j within its limits, at the precision that they were declared in. */
+static inline double NAME_clip(int j, double value) {
+    const double held = fmin(fmax(value, NAME_low[j]), NAME_high[j]);
+    return NAME_single > 0.0 ? (double)(float)held : held;
+}
+"""
+
+# core.actor_critic.greedy
+MEAN = """
+/* The policy's mean: an output of -1 is the lower limit, and 1 the upper. */
+static inline void NAME_act(const double *obs, double *action) {
+    double out[NAME_N_OUTPUTS];
+    if (!NAME_accepts(obs)) { NAME_copy(NAME_fallback, action); return; }
+    NAME_outputs(obs, out);
+    for (int j = 0; j < NAME_ACTION_SIZE; j++)
+        action[j] = NAME_clip(j, 0.5 * ((1.0 - out[j]) * NAME_low[j] + (1.0 + out[j]) * NAME_high[j]));
+}
+"""
+
+# core.dhp.greedy and core.dhp_features
+TRACK = """
+/* The action toward any set point: an affine part, and kernels that fade out where the plant comes to rest. */
+static inline void NAME_track(const double *obs, const double *setpoint, double *action) {
+    double error[NAME_N_INPUTS], line[NAME_N_INPUTS], move[NAME_N_INPUTS], out[NAME_N_OUTPUTS], distance2 = 0.0;
+    if (!(NAME_accepts(obs) && NAME_accepts(setpoint))) { NAME_copy(NAME_fallback, action); return; }
+    for (int i = 0; i < NAME_N_INPUTS; i++) {
+        const double radius = NAME_radius[i];
+        error[i] = NAME_wrap(i, obs[i] - setpoint[i]);
+        line[i] = radius > 0.0 ? radius * sin(error[i] / radius) : error[i];
+        move[i] = NAME_wrap(i, setpoint[i] - NAME_learned_setpoint[i]);
+        const double away = fmin(fabs(NAME_wrap(i, error[i] - NAME_rest[i])) * NAME_inverse_width[i], 1e100);
+        distance2 += away * away;
+    }
+    NAME_outputs(error, out);
+    for (int j = 0; j < NAME_ACTION_SIZE; j++) {
+        double u = NAME_bias[j] + out[j] * (NAME_fade > 0.0 ? distance2 / (distance2 + NAME_fade) : 1.0);
+        for (int i = 0; i < NAME_N_INPUTS; i++) u += NAME_slope[j][i] * line[i] + NAME_feedforward[j][i] * move[i];
+        action[j] = NAME_clip(j, u);
+    }
+}
+
+static inline void NAME_act(const double *obs, double *action) { NAME_track(obs, NAME_setpoint, action); }
+"""

@@ -1,0 +1,117 @@
+"""Each learner's greedy policy as tables of numbers, and the pieces of C that read them."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onlinekrl.actions import Bounds
+from onlinekrl.core import expansion
+from onlinekrl.core.dhp_features import FADE
+from onlinekrl.core.dictionary import COORDINATES, FAINTEST, FAR, Dictionary, by_center
+from onlinekrl.core.memory import Array
+from onlinekrl.export import pieces
+from onlinekrl.learners.actor_critic import ActorCritic
+from onlinekrl.learners.base import Controller
+from onlinekrl.learners.dhp import TrueOnlineDHP
+from onlinekrl.learners.dyna import KernelDyna
+from onlinekrl.learners.klspi import KLSPI
+from onlinekrl.learners.sarsa import TrueOnlineSarsa
+
+
+class Part(NamedTuple):
+    """C code, and the constants that it names."""
+
+    code: str
+    tables: dict[str, Any]
+
+    def then(self, other: "Part") -> "Part":
+        """This part, followed by one that calls it."""
+        return Part(self.code + other.code, self.tables | other.tables)
+
+
+@functools.singledispatch
+def translate(agent: Controller) -> Part:
+    """All of a learner's `act`."""
+    raise TypeError(f"a {type(agent).__name__} cannot be exported to C")
+
+
+@translate.register
+def _sarsa(agent: TrueOnlineSarsa | KernelDyna) -> Part:
+    return _selective(agent._core.dictionary, agent.weights).then(_best(agent))
+
+
+@translate.register
+def _actor_critic(agent: ActorCritic) -> Part:
+    features, declared = _selective(agent._core.dictionary, agent.actor_weights), agent.actions
+    if isinstance(declared, Bounds):
+        return features.then(_clip(agent, *declared)).then(Part(pieces.MEAN, {}))
+    return features.then(_best(agent))
+
+
+@translate.register
+def _dhp(agent: TrueOnlineDHP) -> Part:
+    core = agent._core
+    d, linear, used = core.dictionary, core.affine, float(core.info["use_affine"])
+    if not np.isfinite(agent.setpoint).all():
+        raise ValueError("the set point must be finite (no NaN or infinity)")
+    tables = {
+        "setpoint": agent.setpoint,
+        "learned_setpoint": linear.setpoint,
+        "rest": linear.rest,
+        "radius": d.scale.axes["period"] / math.tau,
+        "fade": used * FADE,
+        "slope": used * linear.policy[:, :-1],
+        "bias": used * linear.policy[:, -1],
+        "feedforward": used * linear.feedforward,
+    }
+    features = _selective(d, by_center(d, core.actor.swapaxes(0, 1)))
+    return features.then(_clip(agent, core.actuator.low, core.actuator.high)).then(Part(pieces.TRACK, tables))
+
+
+@translate.register
+def _klspi(agent: KLSPI) -> Part:
+    fitted, info = agent._core.fitted, agent._core.info
+    if info["kind"] == expansion.CUSTOM:
+        raise ValueError("a kernel of your own cannot be exported to C: use 'gaussian' or 'matern'")
+    if info["has_controller"] and not agent.has_policy:
+        raise ValueError("your controller is still acting for this agent, which has no policy to export: fit it first")
+    axes, points = fitted.axes, fitted.centers.swapaxes(1, 2).reshape(-1, fitted.centers.shape[1])
+    tables = {
+        "matern": info["kind"] == expansion.MATERN,
+        "largest_exponent": expansion._LARGEST_EXPONENT,
+        "radius": axes.period / math.tau,
+        "origin": axes.origin,
+        "lowest": axes.low,
+        "highest": axes.high,
+        "inverse_width": axes.inverse_width,
+        "prior": fitted.prior - fitted.prior[0],
+    }
+    return Part(pieces.EXPANSION, tables | _rows(points[: agent.n_centers], agent.weights)).then(_best(agent))
+
+
+def _selective(d: Dictionary, weights: Array) -> Part:
+    tables = {
+        "normalize": d.info["normalize"],
+        "reach2": d.info["reach2"],
+        "horizon2": -2.0 * math.log(FAINTEST),
+        "far": FAR,
+        "period": d.scale.axes["period"],
+        "inverse_width": d.scale.axes["inverse_width"],
+    }
+    return Part(pieces.WRAP + pieces.SELECTIVE, tables | _rows(by_center(d, d.centers[:, COORDINATES:]), weights))
+
+
+def _rows(centers: Array, weights: Array) -> dict[str, Array]:
+    """C has no empty arrays, so an empty dictionary gets one centre with no weight."""
+    tables = {"centers": centers, "weights": weights}
+    return {key: table if len(table) else np.zeros((1, table.shape[1])) for key, table in tables.items()}
+
+
+def _best(agent: Controller) -> Part:
+    return Part(pieces.BEST, {"levels": np.reshape(agent.actions, (len(agent.actions), -1))})
+
+
+def _clip(agent: Controller, low: Array, high: Array) -> Part:
+    return Part(pieces.CLIP, {"low": low, "high": high, "single": agent.actions[0].dtype == np.float32})
