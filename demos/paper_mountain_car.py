@@ -1,6 +1,6 @@
 """Figures 3 and 4 of Zhu et al. (2017): true online Sarsa(lambda), Sarsa(lambda) and Sarsa on the mountain car.
 
-    python demos/paper_mountain_car.py [FOLDER]
+python demos/paper_mountain_car.py [FOLDER]
 """
 
 import sys
@@ -16,7 +16,7 @@ from onlinekrl.core.memory import Array
 from onlinekrl.envs import PlantEnv
 
 EPISODES, SEEDS, STEP_SIZES, DRAWN = 50, 20, (0.1, 0.3, 0.6, 1.0), 0.3
-PLAIN_FORM = dict(gamma=1.0, epsilon=0.0, optimism=0.0, width=(0.072, 0.0056), normalize=False, cutoff=0.0, threshold=0.8)
+PLAIN_FORM = dict(gamma=1.0, epsilon=0.0, optimism=0.0, width=(0.072, 0.0056), normalize=False, cutoff=0.0)
 LEARNERS = {
     "true online Sarsa(0.9)": dict(lam=0.9),
     "Sarsa(0.9)": dict(lam=0.9, trace="accumulating"),
@@ -27,7 +27,7 @@ LEARNERS = {
 def run(seed: int, **options: Any) -> Array:
     """Each episode's steps, and the start state's value after it. After a divergence, episodes count as failed."""
     env = PlantEnv(krl.plants.mountain_car(max_steps=1000))
-    agent = krl.TrueOnlineSarsa.for_env(env, seed=seed, capacity=1024, **PLAIN_FORM, **options)
+    agent = krl.TrueOnlineSarsa.for_env(env, seed=seed, capacity=1024, threshold=0.8, **PLAIN_FORM, **options)
     record = np.tile([1000.0, np.nan], (EPISODES, 1))
     for episode in range(EPISODES):
         try:

@@ -1,8 +1,8 @@
 """How often an untuned TrueOnlineSarsa passes each task: the greedy mean of 100 episodes after 100,000 steps.
 
-    python profiling/sarsa_quality.py gymnasium    # the real tasks
-    python profiling/sarsa_quality.py units        # other units, on the compiled copies
-    python profiling/sarsa_quality.py change       # a plant that changes half way, on the compiled copies
+python profiling/sarsa_quality.py gymnasium    # the real tasks
+python profiling/sarsa_quality.py units        # other units, on the compiled copies
+python profiling/sarsa_quality.py change       # a plant that changes half way, on the compiled copies
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Seconds from import to the first action, in fresh processes, beside a minimal cached Numba script.
 
-    python profiling/startup.py
+python profiling/startup.py
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from timing import print_table
 
 SCRIPTS = {
-    "A minimal cached Numba script": "import numba, numpy\n@numba.njit(cache=True)\ndef f(x): return x[0]\nf(numpy.ones(2))",
+    "Minimal Numba script": "import numba, numpy\n@numba.njit(cache=True)\ndef f(x): return x[0]\nf(numpy.ones(2))",
     "`TrueOnlineSarsa`, to its first action": "import onlinekrl as krl\nkrl.TrueOnlineSarsa(2, 3).start([0.0, 0.0])",
 }
 

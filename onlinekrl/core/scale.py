@@ -29,7 +29,7 @@ def new_scale(n_inputs: int, width: Array | None, share: float, periods: Array |
     axes["low"], axes["high"] = np.inf, -np.inf
     axes["inverse_width"] = 0.0 if width is None else 1.0 / width
     axes["period"] = 0.0 if periods is None else periods
-    return Scale(record(adaptive=width is None, periodic=axes["period"].any(), share=float(share), clock=0), axes)
+    return Scale(record(adaptive=width is None, periodic=bool(axes["period"].any()), share=float(share), clock=0), axes)
 
 
 @inline
