@@ -16,6 +16,7 @@ from onlinekrl.core.memory import Array
 from onlinekrl.derivatives import plant_jacobians
 
 SUCCESS, LASTING = 3000, 10  # Steps in a successful episode, and successes in a row that count as lasting.
+SEEDS = range(2000, 2020)  # The design and the defaults were chosen on lower seeds.
 GAMMA = 0.99
 LIGHT = {"pole_mass": 0.1, "cart_mass": 1.0, "length": 0.5}
 CHANGES = {
@@ -92,6 +93,32 @@ def recovery(change: dict[str, float], given: bool, seed: int, **options: Any) -
     if first_lasting([len(log) for log in after]) == math.inf:
         return before, after, math.inf
     return before, after, (len(after[0]) < SUCCESS - 1000) + sum(len(log) < SUCCESS for log in after[1:])
+
+
+@numba.njit
+def _hang(x: Array, p: Array, rng: Array) -> None:
+    x[0], x[1] = jit.uniform(rng, -math.pi, math.pi), jit.uniform(rng, -1.0, 1.0)
+
+
+@numba.njit
+def _swing(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
+    cost = x[0] ** 2 + 0.1 * x[1] ** 2 + 0.001 * u[0] ** 2
+    x[1] = min(max(x[1] + 0.05 * (15.0 * math.sin(x[0]) + 3.0 * u[0]), -8.0), 8.0)
+    x[0] = (x[0] + 0.05 * x[1] + math.pi) % math.tau - math.pi
+    return -cost, False
+
+
+PENDULUM = krl.Plant(
+    reset=_hang, step=_swing, n_states=2, action_low=-2.0, action_high=2.0, max_steps=200, periods=(math.tau, None)
+)
+
+
+def swing_up(given: bool, seed: int, **options: Any) -> float:
+    """The greedy return after 30,000 steps on Pendulum-v1's equations, seen as the angle and its speed."""
+    cost, model = krl.QuadraticCost([1.0, 0.1], 0.001), PENDULUM if given else None
+    agent = krl.TrueOnlineDHP.for_env(PENDULUM, cost=cost, model=model, seed=seed, **options)
+    krl.train(agent, PENDULUM, 30_000, seed=seed)
+    return float(krl.evaluate(agent, PENDULUM, 100, seed=0).mean())
 
 
 class Regulator(NamedTuple):

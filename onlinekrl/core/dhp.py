@@ -316,7 +316,7 @@ def _update_actor(s: DHP, step: float) -> None:
 
 
 @inline
-def _learn(s: DHP, x: Array, at_goal: bool) -> None:
+def _learn(s: DHP, x: Array, terminated: bool) -> None:
     """Lines 9-13: u led from the pending state to x, which has been aimed into the scratch place."""
     work, linear, gamma, low, high = s.scratch, s.affine, s.info.gamma, s.actuator.low, s.actuator.high
     weight = _linearize(s, x)
@@ -327,10 +327,12 @@ def _learn(s: DHP, x: Array, at_goal: bool) -> None:
         return
     dhp_affine.observe_drift(linear, s.pending, work.u, work.place, weight)
 
+    # No update starts from a failed state, so a kernel part that bootstrapped from one could grow unchecked.
+    unchecked = terminated and s.info.use_affine
     for i in range(len(x)):
-        work.bootstrap[i] = _kernel_part(s, s.critic.weights, i, work.place)
+        work.bootstrap[i] = 0.0 if unchecked else _kernel_part(s, s.critic.weights, i, work.place)
         work.next_costate[i] = work.bootstrap[i] + _affine_part(s, linear.costate, i, work.place)
-    future = 0.0 if at_goal else gamma
+    future = 0.0 if terminated and s.info.ends_at_goal else gamma
     hessian = linear.scratch.hessian
     expand(work.backup, hessian, work.gradient[0], work.jacobian, linear.costate, work.next_costate, future)
     dhp_affine.add_effort(linear, work.backup, work.u)
@@ -444,7 +446,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
         info.stake = 0.0
         for i in range(len(x)):
             info.stake += abs(work.gradient[0, i] * s.pending.error[i])
-        _learn(s, x, terminated and info.ends_at_goal)
+        _learn(s, x, terminated)
     if terminated or truncated:
         return greedy(s, x)
     _move_on(s, x, moved or skipped)

@@ -1,7 +1,7 @@
 """DHP's features of the error e = x - set point: an affine part, and kernels that fade out at the point of rest.
 
-The fade d^2 / (d^2 + `FADE`), with d the distance in widths from where the plant comes to rest, has zero value and slope
-there. So the affine part of the critic, the actor or the model is that function's linearisation at that point.
+The fade d^2 / (d^2 + `FADE`), with d the distance in widths from where the plant comes to rest, has zero value and
+slope there. So the affine part of the critic, the actor or the model is that function's linearisation at that point.
 """
 
 import math

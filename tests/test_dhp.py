@@ -1,0 +1,311 @@
+"""TrueOnlineDHP as its users meet it."""
+
+import copy
+import gc
+import itertools
+import pickle
+
+import numba
+import numpy as np
+import pytest
+from learners import fingerprint
+from numpy.testing import assert_allclose, assert_array_equal
+
+import onlinekrl as krl
+from demos import dhp_trials as trials
+from onlinekrl import jit
+from onlinekrl.derivatives import plant_jacobians
+
+A, B = np.array([[1.1, 0.2], [0.0, 1.05]]), np.array([[0.0], [0.5]])
+PLANT, COST = krl.plants.linear(A, B, action_limit=50.0, state_limit=3.0), krl.QuadraticCost(np.eye(2), [[0.1]])
+RICCATI, GAIN = trials.lqr(A, B, np.eye(2), 0.1 * np.eye(1), 0.99)
+STATES = np.random.default_rng(0).uniform(-1, 1, (20, 2))
+SERVO = krl.plants.servo(max_steps=None)
+either_model = pytest.mark.parametrize("given", [True, False], ids=["given", "learned"])
+
+
+def make(**options):
+    return krl.TrueOnlineDHP.for_env(PLANT, **{"cost": COST, "seed": 0} | options)
+
+
+def trained(steps=600, **options):
+    krl.train(agent := make(**options), PLANT, steps, seed=0)
+    return agent
+
+
+def settle(agent, step, x, steps):
+    u, path = agent.start(x), []
+    for _ in range(steps):
+        u = agent.step(x := step(x, u), 0.0)
+        path.append(np.r_[x, u])
+    return np.array(path)
+
+
+@either_model
+@pytest.mark.parametrize("options", [{}, trials.LIGHT], ids=["paper", "light"])
+def test_the_pole_is_held_within_five_episodes(given, options):
+    for seed in range(3):
+        logs = trials.until_lasting(trials.balancer(krl.plants.cart_pole(**options), given, seed))
+        assert trials.first_lasting([len(log) for log in logs]) <= 5
+
+
+@either_model
+@pytest.mark.parametrize("change", trials.CHANGES)
+def test_it_recovers_from_a_changed_plant(given, change):
+    assert trials.recovery(trials.CHANGES[change], given, seed=0)[2] <= 3
+
+
+@either_model
+@pytest.mark.parametrize("seed", range(6))
+def test_it_finds_the_riccati_solution_in_any_units(given, seed):
+    problem = trials.random_regulator(seed)
+    assert max(trials.riccati_errors(trials.regulate(problem, given, seed, 5000), problem)) < 0.02
+
+
+def test_episodes_that_mostly_fail_do_not_make_the_kernels_diverge():
+    problem = trials.random_regulator(1005)  # Barely controllable: its best paths run far beyond the state limit.
+    assert max(trials.riccati_errors(trials.regulate(problem, False, 1005, 40_000), problem)) < 0.02
+
+
+@pytest.mark.parametrize("trace", ["tensor", "scalar"])
+def test_the_kernels_alone_approach_the_riccati_solution(trace):
+    agent = trained(50_000, model=PLANT, affine=False, trace=trace, step_size=0.1)
+    true = STATES @ RICCATI
+    assert np.linalg.norm(agent.costate(STATES / 2) - true) < 0.3 * np.linalg.norm(true)
+
+
+def test_the_kernels_swing_up_a_pendulum_that_the_affine_part_cannot():
+    assert np.median([trials.swing_up(False, seed) for seed in range(5)]) > -200
+    assert trials.swing_up(False, 0, step_size=1e-300) < -600
+
+
+def test_it_tracks_set_points_under_an_unknown_load():
+    cost, error = trials.tracking_scores(*trials.track(0), SERVO)
+    assert cost < 1.1 and error < 0.01
+
+
+@pytest.mark.parametrize("bounce", [0.0, 0.5])
+def test_hard_stops_do_not_spoil_the_model(bounce):
+    plant = krl.plants.servo(max_steps=None, stop=1.5, bounce=bounce)
+    assert trials.tracking_scores(*trials.track(0, plant=plant), plant)[0] < 1.1
+
+
+def test_a_heater_settles_though_its_second_input_rests_far_from_the_set_point():
+    def heat(x, u):
+        return x + np.array([0.05 * (x[1] - x[0]) - 0.01 * (x[0] - 290), 0.1 * (x[0] - x[1]) + 0.05 * u[0]])
+
+    agent, x = krl.TrueOnlineDHP(2, 0, 100, cost=krl.QuadraticCost([1, 0], 0.01), seed=0), np.full(2, 290.0)
+    for target in (330, 350, 320):
+        agent.setpoint = target, 0
+        x = settle(agent, heat, x, 800)[-1, :2]
+    assert x[0] == pytest.approx(320, abs=0.01 * 30)
+
+
+def test_a_frozen_agent_follows_a_new_set_point():
+    def motor(x, u):
+        return 0.95 * x + 2 * (u - 1)
+
+    agent = krl.TrueOnlineDHP(1, -12, 12, cost=krl.QuadraticCost(1e-3, 0.01), setpoint=100, seed=0)
+    x = settle(agent, motor, np.zeros(1), 2000)[-1, :1]
+    agent.learning, agent.setpoint[0] = False, -200
+    assert settle(agent, motor, x, 200)[-1, 0] == pytest.approx(-200, abs=0.5)
+
+
+def test_a_starting_gain_is_in_control_until_the_plant_is_known():
+    plant, gain = krl.plants.cart_pole(**trials.LIGHT, noise=2.0), np.array([[-30.0, -8.0]])
+    for seed in range(5):
+        rig = trials.balancer(plant, False, seed, gain=gain)
+        assert_allclose(rig.agent.act(STATES / 10), -STATES / 10 @ gain.T)
+        assert len(rig.run(20)) == 20
+        assert_array_equal(rig.agent.gain, gain)
+        assert len(rig.run(3000)) == 2980
+    cost = krl.plants.CART_POLE_COST
+    best = trials.lqr(*plant_jacobians(plant, [0, 0], [0]), np.diag(cost.Q), cost.R * np.eye(1), 0.99)[1]
+    assert_allclose(rig.agent.gain, best, rtol=0.15)
+
+
+def test_exploration_has_named_levels_and_falls_once_the_plant_is_known():
+    def noise(agent):
+        agent.start(STATES[0])
+        return agent.noise[0]
+
+    first = [noise(make(exploration=level)) for level in ("none", "gentle", "normal", 1.0, "bold")]
+    assert 0 == first[0] < first[1] < first[2] == first[3] < first[4]
+    assert 0 < noise(trained()) < 0.1 * first[2]
+
+
+def test_a_rate_limit_holds_across_starts_freezing_and_overrides():
+    agent = trained(max_change=0.05)
+    actions = [agent.start(STATES[0])]
+    for t, x in enumerate(np.tile(STATES, (3, 1))):
+        agent.learning = not 20 <= t < 40
+        actions.append(agent.start(x) if t % 7 == 0 else agent.step(x, 0.0))
+    assert np.abs(np.diff(np.ravel(actions))).max() == pytest.approx(0.05)
+    for agent.learning in (True, False):
+        assert agent.step(STATES[0], 0.0, applied=30.0)[0] == pytest.approx(29.95)
+
+
+def test_a_tight_rate_limit_does_not_make_the_servo_oscillate():
+    targets, log = trials.track(0, 60, max_change=0.5)
+    assert np.abs(log[-10:, -20:, 0] - targets[-10:, None]).max() < 0.01
+
+
+def test_a_wild_reading_teaches_nothing():
+    agent = trained()
+    agent.start(STATES[0])
+    before = agent.costate(STATES)
+    agent.step(1000 * STATES[0], 0.0)
+    agent.step(STATES[0], 0.0)
+    assert_allclose(agent.costate(STATES), before, rtol=1e-3, atol=1e-3)
+
+
+def test_a_goal_ends_the_cost_but_a_failure_does_not():
+    found = {}
+    for termination in ("goal", "failure"):
+        agent = make(model=PLANT, termination=termination, width=0.1)
+        for _ in range(1000):
+            agent.step(A @ STATES[0] + B @ agent.start(STATES[0]), 0.0, True)
+        found[termination] = agent.costate(STATES[0])
+    assert_allclose(found["goal"], 2 * STATES[0], rtol=0.01)
+    assert_allclose(found["failure"], 2 * RICCATI @ STATES[0], rtol=0.01)
+
+
+def cost_value(x, u):
+    return x[0] ** 2 + x[1] ** 2 + 0.1 * u[0] ** 2
+
+
+def cost_gradient(x, u):
+    return 2 * x, 0.2 * u
+
+
+def next_state(x, u):
+    return 1.1 * x[0] + 0.2 * x[1], 1.05 * x[1] + 0.5 * u[0]
+
+
+def jacobians(x, u):
+    return A, B
+
+
+FUNCTIONS = [("cost", cost_value), ("cost", cost_gradient), ("model", next_state), ("model", jacobians)]
+
+
+@pytest.mark.parametrize(("option", "compile_it"), list(itertools.product(FUNCTIONS, (False, True))))
+def test_a_users_function_gives_the_riccati_solution(option, compile_it):
+    agent = trained(**{option[0]: numba.njit(option[1]) if compile_it else option[1]})
+    assert_allclose(agent.costate(STATES), 2 * STATES @ RICCATI, atol=0.01)
+    assert_allclose(agent.gain, GAIN, rtol=1e-3)
+    assert_allclose(np.hstack(agent.jacobians), np.c_[A, B], atol=1e-4)
+
+
+def test_a_plant_without_jacobians_is_differenced_under_the_same_noise():
+    noisy = krl.plants.linear(A, B, noise=0.1)
+    model = krl.Plant(**vars(noisy) | {"jacobians": None})
+    assert_allclose(np.hstack(trained(50, model=model).jacobians), np.c_[A, B], atol=1e-6)
+
+
+def test_functions_are_passed_again_to_load_and_survive_copies(tmp_path):
+    agent = trained(100, cost=cost_value, model=PLANT)
+    agent.save(path := tmp_path / "agent.krl")
+    with pytest.raises(TypeError, match="cost and model"):
+        krl.load(path)
+    twins = [krl.load(path, cost=cost_value, model=PLANT), pickle.loads(pickle.dumps(agent)), copy.deepcopy(agent)]
+    for each in (agent, *twins):
+        krl.train(each, PLANT, 100, seed=1)
+    assert all(fingerprint(twin) == fingerprint(agent) for twin in twins)
+    trained(100).save(path)
+    with pytest.raises(krl.CheckpointError, match="does not fit"):
+        krl.load(path, model=PLANT)
+
+
+@numba.njit
+def two_steps(state, setpoint):
+    jit.start(state, (0.5, 0.5))
+    setpoint[0] = 1.0
+    return jit.step(state, (0.6, 0.4), 0.0)[0]
+
+
+def test_a_compiled_loop_can_move_the_set_point_and_call_python():
+    by_python, by_numba = make(cost=lambda x, u: cost_value(x, u)), make(cost=lambda x, u: cost_value(x, u))
+    state, setpoint = by_numba.state, by_numba.setpoint
+    del by_numba
+    gc.collect()
+    by_python.start((0.5, 0.5))
+    by_python.setpoint[0] = 1.0
+    assert two_steps(state, setpoint) == by_python.step((0.6, 0.4), 0.0)[0]
+    with pytest.raises(RuntimeError, match="copy"):
+        two_steps(pickle.loads(pickle.dumps(make(cost=cost_value).state)), setpoint)
+
+
+@pytest.mark.parametrize(
+    ("result", "error", "message"),
+    [
+        (lambda: 1 / 0, ZeroDivisionError, "zero"),
+        (lambda: np.nan, ValueError, "cost.*finite"),
+        (list, ValueError, "cost"),
+    ],
+)
+def test_a_failing_function_is_reported_and_changes_nothing(result, error, message):
+    broken = False
+    agent = trained(30, cost=lambda x, u: result() if broken else cost_value(x, u))
+    agent.start(STATES[0])
+    before, broken = fingerprint(agent), True
+    with pytest.raises(error, match=message):
+        agent.step(STATES[1], 0.0)
+    assert fingerprint(agent) == before
+    with pytest.raises(error, match=message):
+        krl.train(agent, PLANT, 10)
+
+
+def test_a_set_point_that_is_not_finite_changes_nothing():
+    agent = trained(30)
+    with pytest.raises(ValueError, match="setpoint"):
+        agent.setpoint = np.nan, 0
+    agent.start(STATES[0])
+    agent.setpoint[0] = np.nan
+    before = fingerprint(agent)
+    for call in (agent.start, agent.act, lambda x: agent.step(x, 0.0)):
+        with pytest.raises(ValueError, match="set point"):
+            call(STATES[0])
+    assert fingerprint(agent) == before
+
+
+def test_a_plant_that_cannot_be_stabilised_leaves_it_finite():
+    plant = krl.plants.linear(np.diag([1.5, 0.9]), [0, 1], state_limit=3.0, action_limit=1.0)
+    for model in (plant, None):
+        krl.train(agent := krl.TrueOnlineDHP.for_env(plant, cost=COST, model=model, seed=0), plant, 20_000, seed=0)
+        assert np.isfinite(agent.costate(STATES)).all() and np.isfinite(agent.act(STATES)).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"cost": None}, TypeError, "cost"),
+        ({"cost": krl.QuadraticCost([1, 1, 1], 1)}, ValueError, "3 inputs.*2"),
+        ({"cost": lambda x, u: x @ x}, ValueError, "curve upward"),
+        ({"cost": lambda x, u: np.nan}, ValueError, "finite"),
+        ({"model": 3}, TypeError, "model"),
+        ({"model": lambda x, u: np.zeros(3)}, ValueError, "2 number.*3"),
+        ({"model": lambda x, u: (B, A)}, ValueError, "shape"),
+        ({"model": krl.plants.linear(1, 1)}, ValueError, "2 states"),
+        ({"gain": [1, 2, 3]}, ValueError, "gain"),
+        ({"max_change": 0}, ValueError, "max_change"),
+        ({"exploration": "wild"}, ValueError, "gentle"),
+        ({"trace": "dutch"}, ValueError, "tensor"),
+    ],
+)
+def test_a_bad_option_is_named(options, error, message):
+    with pytest.raises(error, match=message):
+        make(**options)
+
+
+@pytest.mark.parametrize(("q", "r"), [(-1, 1), (1, 0), ([[1, 2], [2, 1]], 1), (np.ones((2, 3)), 1), (np.nan, 1)])
+def test_a_bad_quadratic_cost_is_refused(q, r):
+    with pytest.raises(ValueError, match=r"[QR] must"):
+        krl.QuadraticCost(q, r)
+
+
+def test_discrete_actions_and_values_are_refused():
+    with pytest.raises(TypeError, match="continuous"):
+        krl.TrueOnlineDHP.for_env(krl.plants.mountain_car(), cost=COST)
+    with pytest.raises(TypeError, match="costate"):
+        make().values(STATES)
