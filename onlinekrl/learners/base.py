@@ -275,7 +275,8 @@ def load(path: PathLike, **functions: Any) -> Any:
     if missing := [name for name in snapshot.functions if functions.get(name) is None]:
         raise TypeError(f"{path} was saved with your own {' and '.join(missing)}: pass it again, as {missing[0]}=")
     functions = {name: function for name, function in functions.items() if function is not None}
-    if extra := functions.keys() - set(snapshot.functions):
+    saved_whole = {name for name, value in snapshot.options.items() if isinstance(value, dict)}  # A QuadraticCost.
+    if extra := functions.keys() - set(snapshot.functions) - saved_whole:
         raise TypeError(f"{path} was saved with no function named {min(extra)}: load takes only those that it had")
     try:
         return _rebuild(Learner.kinds[snapshot.learner], snapshot.options | functions, snapshot.arrays)
