@@ -89,8 +89,6 @@ def rows() -> Iterator[list[Any]]:
         yield row(f"Mountain car (a wall), {name}", "return", [drive(s, **options) for s in SEEDS], 90, -1)
     for model, given in MODELS.items():
         yield row(f"Pendulum swing-up, {model}", "return", [trials.swing_up(given, s) for s in SEEDS], -200, -1)
-    bolder = [trials.swing_up(False, s, exploration=4) for s in SEEDS]
-    yield row("Pendulum swing-up, learned, `exploration=4`", "return", bolder, -200, -1)
     frozen = [trials.swing_up(True, s, step_size=1e-300) for s in SEEDS]
     yield row("Pendulum swing-up, affine part alone", "return", frozen, -200, -1)
 

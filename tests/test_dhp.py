@@ -212,9 +212,11 @@ def test_functions_are_passed_again_to_load_and_survive_copies(tmp_path):
     for each in (agent, *twins):
         krl.train(each, PLANT, 100, seed=1)
     assert all(fingerprint(twin) == fingerprint(agent) for twin in twins)
-    trained(100).save(path)
-    with pytest.raises(krl.CheckpointError, match="does not fit"):
-        krl.load(path, model=PLANT)
+
+
+def test_a_quadratic_cost_is_saved_but_may_be_passed_again(tmp_path):
+    (agent := trained(100)).save(path := tmp_path / "agent.krl")
+    assert fingerprint(krl.load(path)) == fingerprint(krl.load(path, cost=COST)) == fingerprint(agent)
 
 
 @numba.njit

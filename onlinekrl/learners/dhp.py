@@ -167,12 +167,6 @@ class TrueOnlineDHP(Controller):
         """How often the learned model has found the plant changed."""
         return int(self._core.model.info["changes"])
 
-    def _restore(self, arrays: dict[str, Array]) -> None:
-        learns_model = self._core.info["learns_model"]
-        super()._restore(arrays)
-        if self._core.info["learns_model"] != learns_model:
-            raise ValueError("its model was learned" if not learns_model else "its model was given")
-
 
 def _numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     array = checks.floats(name, value)
