@@ -87,6 +87,8 @@ def read_only(x):
 FORMS = {
     "list": list,
     "tuple": tuple,
+    "Python floats": lambda x: x.tolist(),
+    "mixed numbers": lambda x: [float(x[0]), np.float32(x[1])],
     "float32": lambda x: x.astype(np.float32),
     "strided": lambda x: np.repeat(x, 2)[::2],
     "reversed": lambda x: x[::-1].copy()[::-1],
@@ -112,6 +114,8 @@ def test_any_form_of_observation_gives_the_same_run_with_no_compilation(case):
     [
         (np.zeros(1), 0.0, ValueError, r"2\b.*\b1"),
         (np.zeros(3), 0.0, ValueError, r"2\b.*\b3"),
+        ([0.0], 0.0, ValueError, r"2\b.*\b1"),
+        ((0.0, 0.0, 0.0), 0.0, ValueError, r"2\b.*\b3"),
         (0.5, 0.0, ValueError, r"2\b.*\b1"),
         (np.zeros((2, 2)), 0.0, ValueError, "one observation"),
         (np.array([0.0, np.nan]), 0.0, ValueError, "observation.*finite"),

@@ -9,7 +9,8 @@ from numba import types
 
 from onlinekrl.core.compiler import compiled, inline
 from onlinekrl.core.memory import Array
-from onlinekrl.core.pointers import ANY_OBJECT, Callee, Pinned, fetch, identity, native_address, peek, pin, pinned_value
+from onlinekrl.core.objects import KNOWN, read_floats
+from onlinekrl.core.pointers import ANY_OBJECT, Callee, Pinned, fetch, identity, native_address, pin, pinned_value
 from onlinekrl.core.protocol import ACT, NOT_APPLIED, Buffers, serve
 
 UNREAD = -1
@@ -24,7 +25,7 @@ class Link(NamedTuple):
     state: int
     buffers: Buffers
     levels: Array  # (actions, action size); no rows if actions are continuous.
-    known: tuple[int, int, int]  # The addresses of `np.ndarray` and of the float64 and float32 dtypes.
+    known: tuple[int, ...]  # `objects.KNOWN`
 
 
 class State(NamedTuple):
@@ -43,8 +44,7 @@ def connect(core: Any, declared: Array) -> State:
     memory, buffers = pin(core), core.port.scratch
     address = native_address(serve, types.int64(Pinned(numba.typeof(core)), *_REQUEST))
     levels = np.array(declared, float).reshape(len(declared), len(buffers.action))
-    known = (id(np.ndarray), id(np.dtype(np.float64)), id(np.dtype(np.float32)))
-    return State(Link(address, memory.ctypes.data, buffers, levels, known), declared, memory)
+    return State(Link(address, memory.ctypes.data, buffers, levels, KNOWN), declared, memory)
 
 
 def _writable_copy(value: Any) -> Any:
@@ -91,23 +91,12 @@ def applied_index(link: Link) -> int:
     return best
 
 
-_TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__  # Offsets in NumPy's `PyArrayObject`, part of its ABI.
-_RANK, _SHAPE, _STRIDES, _DTYPE = _DATA + 8, _DATA + 16, _DATA + 24, _DATA + 40
-
-
 @compiled
 def _from_python(address: Any, request: int, obs: Any, reward: float, ended: bool, cut: bool, applied: bool) -> int:
-    """`send`, for an `obs` that is a 1-D float array of the right length; otherwise `UNREAD`, with nothing done."""
-    link, array = fetch(address), identity(obs)
-    x, (ndarray, double, single) = link.buffers.obs, link.known
-    if peek(array + _TYPE, np.int64) != ndarray or peek(array + _RANK, np.int32) != 1:
+    """`send`, for an `obs` that `read_floats` can read; otherwise `UNREAD`, with nothing done."""
+    link = fetch(address)
+    if not read_floats(identity(obs), link.known, link.buffers.obs):
         return UNREAD
-    dtype = peek(array + _DTYPE, np.int64)
-    if peek(peek(array + _SHAPE, np.int64), np.int64) != len(x) or (dtype != double and dtype != single):
-        return UNREAD
-    data, stride = peek(array + _DATA, np.int64), peek(peek(array + _STRIDES, np.int64), np.int64)
-    for i in range(len(x)):
-        x[i] = peek(data + i * stride, np.float64) if dtype == double else peek(data + i * stride, np.float32)
     return send(link, request, reward, ended, cut, applied_index(link) if applied else NOT_APPLIED)
 
 

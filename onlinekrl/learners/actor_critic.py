@@ -11,7 +11,7 @@ from onlinekrl.core.actor import PER_OUTPUT, WEIGHT
 from onlinekrl.core.actor_critic import describe_policy, new_actor_critic
 from onlinekrl.core.dictionary import by_center
 from onlinekrl.core.memory import Array
-from onlinekrl.core.protocol import new_port
+from onlinekrl.core.protocol import VALUES, new_port
 from onlinekrl.core.table import new_table, value_weights
 from onlinekrl.learners.base import Controller, arguments
 from onlinekrl.learners.sarsa import CAPACITY, build_dictionary
@@ -104,10 +104,7 @@ class ActorCritic(Controller):
 
     def values(self, obs: Any) -> Any:
         """The return expected while exploring: one for each discrete action, or one number for continuous ones."""
-        estimates = super().values(obs)
-        if isinstance(self._declared, Bounds):
-            return estimates[:, 0] if estimates.ndim == 2 else estimates.item()
-        return estimates
+        return self._ask_number(VALUES, obs) if isinstance(self._declared, Bounds) else super().values(obs)
 
     def probabilities(self, obs: Any) -> Array:
         """The chance of each discrete action while learning, for one observation or a batch."""

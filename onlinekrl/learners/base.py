@@ -40,6 +40,7 @@ class Learner:
             self._state = connect(core, actions if actions.dtype.kind == "i" else actions.astype(float))
             scalar = actions.ndim == 1
             self._choices, self._dtype = (actions.tolist(), None) if scalar else (list(actions), actions.dtype)
+        self._answers = buffers.values
         self._link = pin(self._state.link)
         self._address = self._link.ctypes.data
         self._one, self._many = entry_points(numba.typeof(self._state.link))
@@ -70,12 +71,13 @@ class Learner:
 
     def values(self, obs: Any) -> Any:
         """The value estimates of one observation, or of each row of a batch. The learner does not change."""
-        return self._ask(VALUES, obs, len(self._core.port.scratch.values))
+        if self._one(self._address, VALUES, obs, 0.0, False, False, False) == UNREAD:
+            return self._ask(VALUES, obs, len(self._answers))
+        return self._answers.copy()
 
     def novelty(self, obs: Any) -> Any:
         """The distance to the nearest centre, in widths, for one observation or a batch. Over about 2 is new ground."""
-        distances = self._ask(NOVELTY, obs, 1)
-        return distances[:, 0] if distances.ndim == 2 else distances.item()
+        return self._ask_number(NOVELTY, obs)
 
     @property
     def learning(self) -> bool:
@@ -200,6 +202,13 @@ class Learner:
         out = np.empty((len(batch), size))
         self._many(self._address, request, batch, out)
         return out if array.ndim == 2 else out[0]
+
+    def _ask_number(self, request: int, obs: Any) -> Any:
+        """A number for one observation, or an array of them for a batch."""
+        if self._one(self._address, request, obs, 0.0, False, False, False) != UNREAD:
+            return self._answers.item(0)
+        numbers = self._ask(request, obs, 1)
+        return numbers[:, 0] if numbers.ndim == 2 else numbers.item()
 
     def _set_applied(self, applied: Any) -> None:
         array, buffer = checks.floats("applied", applied), self._core.port.scratch.applied

@@ -11,6 +11,7 @@ from onlinekrl.batch.iteration import FitResult
 from onlinekrl.batch.lstd import Progress
 from onlinekrl.core.klspi import Memory
 from onlinekrl.core.memory import Array
+from onlinekrl.core.protocol import VALUES
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.learners.base import arguments
 from onlinekrl.learners.least_squares import LeastSquares
@@ -50,8 +51,7 @@ class KLSTD(LeastSquares):
 
     def values(self, obs: Any) -> Any:
         """The predicted return: a number for one observation, an array for a batch."""
-        estimates = super().values(obs)
-        return estimates[:, 0] if estimates.ndim == 2 else estimates.item()
+        return self._ask_number(VALUES, obs)
 
     @property
     def weights(self) -> Array:
