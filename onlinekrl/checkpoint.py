@@ -1,6 +1,7 @@
 """The checkpoint format: a NumPy .npz archive of a learner's arrays, with a JSON header. Nothing in it is pickled."""
 
 import json
+import math
 import zipfile
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from onlinekrl.files import PathLike, replacing
 
 FORMAT = "onlinekrl"
 VERSION = 1
-MAX_FILE_BYTES = 4 * MAX_BYTES
+MAX_FILE_BYTES = MAX_BYTES + 2**26  # The largest learner, and its header.
 
 
 class CheckpointError(ValueError):
@@ -62,6 +63,11 @@ def read(path: PathLike) -> Snapshot:
 def _read_archive(archive: zipfile.ZipFile, path: PathLike) -> Snapshot:
     def entry(name: str) -> Array:
         with archive.open(name) as file:
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            if math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
+                raise ValueError(f"{name} is shorter than it says")
+            file.seek(0)
             array = np.lib.format.read_array(file, allow_pickle=False)
             if file.read(1):
                 raise ValueError(f"{name} is longer than it says")

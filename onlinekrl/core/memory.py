@@ -1,7 +1,9 @@
 """Allocating a learner's state, and walking over it."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,17 +12,34 @@ from numpy.typing import DTypeLike, NDArray
 Array = NDArray[Any]
 Record = Any  # A NumPy record: compiled code reads and writes its fields as attributes, Python code by name.
 
-MAX_BYTES = 2**31
+MAX_BYTES = 2**31  # Of all of one learner's arrays together.
+_spent: ContextVar[int | None] = ContextVar("spent", default=None)
+
+
+def budgeted(build: Callable[..., None]) -> Any:
+    """`build`, with all the arrays that it takes from `zeros` counted together against `MAX_BYTES`."""
+
+    @functools.wraps(build)
+    def counted(*arguments: Any, **named: Any) -> None:
+        token = _spent.set(0)
+        try:
+            build(*arguments, **named)
+        finally:
+            _spent.reset(token)
+
+    return counted
 
 
 def zeros(*shape: int, dtype: DTypeLike = np.float64) -> Array:
-    """A zeroed array that starts on a cache line. One over `MAX_BYTES` is refused before it is allocated."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size > MAX_BYTES:
+    """A zeroed array that starts on a cache line. One that would pass `MAX_BYTES` is refused before it is allocated."""
+    size, spent = math.prod(shape) * np.dtype(dtype).itemsize, _spent.get()
+    if (needed := size + (spent or 0)) > MAX_BYTES:
         raise ValueError(
-            f"this learner needs an array of {size / 2**30:.1f} GiB, over the limit of {MAX_BYTES // 2**30} GiB: "
-            "lower the capacity, or use fewer actions or inputs"
+            f"this learner needs {needed / 2**30:.2f} GiB or more, over the limit of {MAX_BYTES / 2**30:g} GiB: "
+            "lower its capacity or memory, or use fewer actions or inputs"
         )
+    if spent is not None:
+        _spent.set(needed)
     raw = np.zeros(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)

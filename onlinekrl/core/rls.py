@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.memory import zeros
 
 
 class LeastSquares(NamedTuple):
@@ -24,9 +25,9 @@ class LeastSquares(NamedTuple):
 def allocate(outputs: int, capacity: int, prior: float | np.ndarray = 100.0) -> LeastSquares:
     """Zero weights. `prior` is one variance, or one for each regressor."""
     variances = np.full(capacity, prior, dtype=np.float64)
-    return LeastSquares(
-        np.zeros((outputs, capacity)), np.diag(variances), variances, np.zeros(capacity), np.zeros(outputs)
-    )
+    covariance = zeros(capacity, capacity)
+    np.fill_diagonal(covariance, variances)
+    return LeastSquares(zeros(outputs, capacity), covariance, variances, zeros(capacity), zeros(outputs))
 
 
 @inline

@@ -13,6 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 HEADER_LINES = 1000  # The header is looked for this far down.
+MAX_FILE_BYTES = 2**30
+MAX_CELLS = 200_000_000  # Lines times the header's columns, since empty cells take memory too.
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _NUMBER = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:e[+-]?\d+)?"
 _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
@@ -31,6 +33,10 @@ class Table:
         if decimal not in (None, ".", ","):
             raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
         self.path = os.fspath(path)
+        if (size := os.path.getsize(path)) > MAX_FILE_BYTES:
+            raise ValueError(
+                f"{self.path} has {size / 2**30:.2f} GiB, over the limit of {MAX_FILE_BYTES // 2**30} GiB: split it"
+            )
         with open(path, encoding=encoding, errors="backslashreplace") as file:
             head, rest = list(itertools.islice(file, HEADER_LINES)), file.read()
         top, self._separator, self.header = _find_header(head, names)
@@ -46,6 +52,10 @@ class Table:
         width = len(self.header)
         body = "".join([self._separator.join(map(str, range(width + 1))), "\n", *head[top + 1 :], rest])
         del rest
+        if width * len(body) > MAX_CELLS and (cells := width * body.count("\n")) > MAX_CELLS:
+            raise ValueError(
+                f"{self.path} has {cells:,} cells, over the limit of {MAX_CELLS:,}: split it, or drop unused columns"
+            )
         usual = "," if self._separator == ";" else "."
         self.decimal = decimal or self._mark(body, named, usual) or self._mark(body, range(width), usual) or usual
         frame = self._parse(body, top)

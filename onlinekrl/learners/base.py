@@ -11,7 +11,7 @@ from onlinekrl import checkpoint, checks
 from onlinekrl.actions import Bounds, cut
 from onlinekrl.core import dictionary
 from onlinekrl.core.link import UNREAD, State, connect, entry_points
-from onlinekrl.core.memory import Array, saved_arrays
+from onlinekrl.core.memory import Array, budgeted, saved_arrays
 from onlinekrl.core.pointers import pin
 from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
 from onlinekrl.data.transitions import Transitions
@@ -26,6 +26,8 @@ class Learner:
 
     def __init_subclass__(cls) -> None:
         Learner.kinds.setdefault(cls.__name__, cls)
+        if "__init__" in vars(cls):
+            cls.__init__ = budgeted(cls.__init__)  # type: ignore[method-assign]
 
     def __init__(self, core: Any, actions: Array | Bounds, options: dict[str, Any]) -> None:
         """`options` are the arguments that build this learner again; functions among them are not saved."""
