@@ -7,8 +7,9 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.actions import Bounds, declare_bounds
-from onlinekrl.core.dhp import Actuator, new_dhp
+from onlinekrl.core import dhp  # noqa: F401  (It registers the rules.)
 from onlinekrl.core.dhp_affine import new_affine
+from onlinekrl.core.dhp_state import Actuator, new_dhp
 from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import LARGEST_INPUT, VALUES, new_port
 from onlinekrl.costs import QuadraticCost, unit_diagonal
