@@ -53,6 +53,15 @@ def source_digest(folder: Path = Path(__file__).parent) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:16]
 
 
+class _Index(IndexDataCacheFile):
+    def _load_index(self) -> Any:
+        """Numba unpickles an index before it reads the stamp, which fails if a type named there has since moved."""
+        try:
+            return super()._load_index()
+        except (AttributeError, ImportError):
+            return {}
+
+
 class _SignatureFiles:
     """One cache index for each signature, so that processes compiling different ones cannot swap their entries."""
 
@@ -62,7 +71,7 @@ class _SignatureFiles:
     def _index(self, key: Any) -> Any:
         signature, target, _ = key
         suffix = hashlib.sha256(f"{signature}{target}".encode()).hexdigest()[:12]
-        return IndexDataCacheFile(self._folder, f"{self._name}.{suffix}", self._stamp)
+        return _Index(self._folder, f"{self._name}.{suffix}", self._stamp)
 
     def load(self, key: Any) -> Any:
         return self._index(key).load(key)
