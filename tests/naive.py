@@ -18,10 +18,10 @@ def features(x, centers, widths, periods=None, cutoff=0.0, normalize=True):
     return kernel / kernel.sum() if normalize and len(kernel) else kernel
 
 
-def online_lambda_return(start, steps, gamma, lam, coupling):
+def online_lambda_return(start, steps, gamma, lam):
     """The forward view: replay an episode from its starting weights, toward the returns of the data so far.
 
-    `start` is (centres, actions). Each step is (features, action, step size, reward, next value).
+    `start` is (centres, actions). Each step is (features, action, each action's step size, reward, next value).
     """
     targets, target = [], steps[-1][4]
     for *_, reward, bootstrap in reversed(steps):
@@ -30,5 +30,5 @@ def online_lambda_return(start, steps, gamma, lam, coupling):
     weights = start.copy()
     for (f, action, alpha, *_), target in zip(steps, targets, strict=True):
         f = np.pad(f, (0, len(weights) - len(f)))
-        weights += alpha * (target - f @ weights[:, action]) * np.outer(f, coupling[action])
+        weights += (target - f @ weights[:, action]) * np.outer(f, alpha)
     return weights

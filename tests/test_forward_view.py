@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onlinekrl as krl
-from onlinekrl.learners.sarsa import CUTOFF, PATIENCE, SHARING, SLOWEST, STEP_SIZE
+from onlinekrl.learners.sarsa import CUTOFF, PATIENCE, SHARING, SLOWEST, STEP_SIZE, WIDTH_SHARE
 
 
 class Oracle:
@@ -17,10 +17,8 @@ class Oracle:
         self.agent, self.options = agent, agent.options
         self.n_actions = len(self.options.get("actions", [0]))
         self.textbook = self.options["width"] is not None and self.options["step_size"] is not None
-        sharing = 0.0 if self.textbook else SHARING
-        self.coupling = sharing + (1 - sharing) * np.eye(self.n_actions)
         self.weights, self.visits = np.zeros((0, self.n_actions)), np.zeros(0)
-        self.live, self.centers, self.index = [], agent.centers, {}
+        self.live, self.centers, self.index, self.share = [], agent.centers, {}, WIDTH_SHARE
 
     def features(self, x, widths):
         f, o = np.zeros(len(self.weights)), self.options
@@ -29,9 +27,8 @@ class Oracle:
 
     def predict(self, x):
         """Values with the widths that x left behind, before any replacement widened them."""
-        centers, known = self.agent.centers, set(self.index)
-        replaced = len(centers) == len(known) and any(c.tobytes() not in known for c in centers)
-        widening = 1 + 0.25 / self.options["capacity"] if replaced and self.options["width"] is None else 1
+        share = float(self.agent._core.dictionary.scale.info["share"])
+        widening, self.share = share / self.share, share
         return self.features(x, self.agent.widths / widening) @ self.weights
 
     def move_on(self, x, q):
@@ -51,13 +48,13 @@ class Oracle:
         self.move_on(x, self.predict(x))
 
     def replay(self):
-        self.weights = naive.online_lambda_return(
-            self.first, self.steps, self.options["gamma"], self.options["lam"], self.coupling
-        )
+        self.weights = naive.online_lambda_return(self.first, self.steps, self.options["gamma"], self.options["lam"])
 
     def step(self, x, reward, terminated, truncated, applied):
-        chosen = self.agent.step(x, reward, terminated, truncated, applied=applied) or 0
         taken = self.action if applied is None else applied
+        shared = self.agent._core.info["favoured"] and taken == self.action and not self.textbook
+        reach = np.where(np.arange(self.n_actions) == taken, 1.0, SHARING * shared)
+        chosen = self.agent.step(x, reward, terminated, truncated, applied=applied) or 0
         if self.steps:
             self.steps[-1][4] = self.q[taken]
             self.replay()
@@ -67,7 +64,7 @@ class Oracle:
         assumed = taken if taken != self.action and not self.textbook else chosen
         bootstrap, self.action = 0.0 if terminated else q[assumed], chosen
         self.td_error = reward + self.options["gamma"] * bootstrap - self.f @ self.weights[:, taken]
-        self.steps.append([self.f, taken, size / (self.f @ self.f), reward, bootstrap])
+        self.steps.append([self.f, taken, reach * size / (self.f @ self.f), reward, bootstrap])
         self.replay()
         if not (terminated or truncated):
             self.move_on(x, q)

@@ -58,7 +58,13 @@ class Features(NamedTuple):
 
 
 def new_dictionary(
-    scale: Scale, capacity: int, threshold: float, cutoff: float, normalize: bool = True, packed: bool = False
+    scale: Scale,
+    capacity: int,
+    threshold: float,
+    cutoff: float,
+    normalize: bool = True,
+    packed: bool = False,
+    widening: tuple[float, float] = (0.25, 0.0),
 ) -> Dictionary:
     """An empty dictionary.
 
@@ -66,6 +72,9 @@ def new_dictionary(
     the nearest centre's gives no feature. If `packed`, centres fill slots 0, 1, ... and never move; otherwise spare
     blocks let neighbours stay together, which is what makes a large dictionary fast. One so small that
     nearly all its centres reach every state is always packed.
+
+    With `widening` (a, b), each replacement multiplies adaptive widths by 1 + a / capacity + b / age, where age is how
+    long the dropped centre had gone unused. The last term is large only while centres still in use are being dropped.
     """
     n_inputs, packed = len(scale.axes), packed or capacity <= min(max(2 * 4 ** len(scale.axes), 128), 512)
     blocks = math.ceil(capacity / LANES * (1.0 if packed else 1.25))
@@ -73,7 +82,15 @@ def new_dictionary(
     centers[:, :COORDINATES] = boxes[:, VACANCY] = np.inf
     spacing2, reach2 = -2.0 * math.log1p(-threshold / 2.0), -2.0 * math.log(max(cutoff, FAINTEST))
     info = record(
-        count=0, blocks=0, capacity=capacity, spacing2=spacing2, reach2=reach2, normalize=normalize, packed=packed
+        count=0,
+        blocks=0,
+        capacity=capacity,
+        spacing2=spacing2,
+        reach2=reach2,
+        normalize=normalize,
+        packed=packed,
+        steady_widening=widening[0] / capacity,
+        urgent_widening=float(widening[1]),
     )
     return Dictionary(info, scale, centers, boxes)
 

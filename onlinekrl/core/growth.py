@@ -11,8 +11,6 @@ from onlinekrl.core.lanes import LANES, at_most, first_lane, load, smallest, sto
 from onlinekrl.core.memory import Array
 from onlinekrl.core.scale import widen, wrap
 
-WIDENING = 0.25  # Replacing as many centres as the dictionary holds multiplies the widths by exp(WIDENING).
-
 
 @inline
 def is_new(d: Dictionary, f: Features) -> bool:
@@ -40,12 +38,14 @@ def _fit_box(centers: Array, boxes: Array, block: int) -> None:
 
 @inline
 def _evict(d: Dictionary) -> int:
-    """Vacate the slot whose centre has gone longest without being the nearest, and return it."""
+    """Vacate the slot whose centre has gone longest without being the nearest, widen the kernels, and return it."""
     block, oldest = 0, np.inf
     for candidate in range(d.info.blocks):
         used = smallest(load(d.centers, (candidate, LAST_USED)))
         if used < oldest:
             block, oldest = candidate, used
+    age = max(d.scale.info.clock - oldest, d.info.capacity)
+    widen(d.scale, 1.0 + d.info.steady_widening + d.info.urgent_widening / age)
     lane = first_lane(at_most(load(d.centers, (block, LAST_USED)), oldest))
     d.centers[block, VACANCY, lane] = d.centers[block, LAST_USED, lane] = np.inf
     _fit_box(d.centers, d.boxes, block)
@@ -109,7 +109,6 @@ def admit(d: Dictionary, x: Array, f: Features, rows: Array) -> tuple[int, int]:
     slot = d.info.count
     if d.info.count == d.info.capacity:
         slot = _evict(d)
-        widen(d.scale, 1.0 + WIDENING / d.info.capacity)
     else:
         d.info.count += 1
     block, offshoot = (slot // LANES, f.info.nearest // LANES) if d.info.packed else _choose_block(d, x, f, rows)

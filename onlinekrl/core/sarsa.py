@@ -46,9 +46,11 @@ def new_sarsa(
     use_gibbs: bool = False,
     overrides_last: bool = False,
     bonus_half_life: float = math.inf,
+    loss_share: float = 0.25,
 ) -> Sarsa:
     """Exploration is `epsilon / (1 + steps / half_life)`. A Gibbs `temperature` of 0 follows it and the TD errors.
-    The bonus fades in the same way, by `bonus_half_life`.
+    The bonus fades in the same way, by `bonus_half_life`. Its height is the return of the best reward seen, or
+    `loss_share` times the size of the worst one's, whichever is more.
 
     An update bootstraps from the action just chosen, and is redone if another is applied. With `overrides_last`, the
     update after an override bootstraps from the overriding action, so that values do not flicker while it lasts.
@@ -62,10 +64,11 @@ def new_sarsa(
         overrides_last=overrides_last,
         action=0,
         expected=0,
+        favoured=True,
         steps=0,
         bonus_height=0.0,
         typical_error=0.0,
-        loss_share=0.25,
+        loss_share=float(loss_share),
         bonus_half_life=float(bonus_half_life),
     )
     n_actions = table.estimates.shape[1]
@@ -103,6 +106,7 @@ def _move_on(s: Sarsa, x: Array, action: int, expected: int) -> None:
         grow(s.table, s.dictionary, x, s.scratch.features)
     copy_features(s.scratch.features, s.pending)
     s.info.action, s.info.expected = action, expected
+    s.info.favoured = s.scratch.scores[action] == s.scratch.scores[best(s.scratch.scores)]
 
 
 @outline
@@ -135,7 +139,8 @@ def advance(s: Sarsa, x: Array, reward: float, terminated: bool, truncated: bool
     expected = taken if info.overrides_last and taken != info.action else action
     discount = 0.0 if terminated else table.info.gamma
     value_target, bonus_target = reward + discount * estimates[VALUE, expected], discount * estimates[BONUS, expected]
-    s.port.info.td_error = error = learn(table, s.dictionary, s.pending, taken, value_target, bonus_target)
+    shared = info.favoured and taken == info.action  # Any other action's error says nothing of the state's value.
+    s.port.info.td_error = error = learn(table, s.dictionary, s.pending, taken, value_target, bonus_target, shared)
     info.typical_error += 0.01 * (abs(error) - info.typical_error)
     info.steps += 1
     if not (terminated or truncated):

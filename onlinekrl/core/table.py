@@ -43,8 +43,8 @@ def new_table(
 ) -> Table:
     """A table of zeros.
 
-    The step size is `step_size / (f . f)`, divided by sqrt(1 + visits / patience) until that reaches `slowest`. Each
-    update reaches the other actions too, times `sharing`. `dutch=False` gives the accumulating trace. After the
+    The step size is `step_size / (f . f)`, divided by sqrt(1 + visits / patience) until that reaches `slowest`. A
+    shared update reaches the other actions too, times `sharing`. `dutch=False` gives the accumulating trace. After the
     actions' rows come `spare` rows for the owner, which move with their centres and are otherwise left alone.
     """
     info = record(
@@ -119,12 +119,12 @@ def _owe(t: Table, d: Dictionary, fade: float, value_error: float, bonus_error: 
 
 
 @inline
-def _add(t: Table, f: Features, action: int, to_trace: float, to_value: float, to_bonus: float) -> None:
+def _add(t: Table, f: Features, action: int, sharing: float, to_trace: float, to_value: float, to_bonus: float) -> None:
     """Settle the blocks of f, and add multiples of f to an action's trace and weights."""
     for k in range(f.info.count):
         block, feature = f.blocks[k], load(f.values, k)
         value_gain, bonus_gain, decay = _owed(t, block)
-        shared = feature * t.info.sharing
+        shared = feature * sharing
         for other in range(t.estimates.shape[1]):
             row, part = PER_ACTION * other, feature if other == action else shared
             trace = load(t.rows, (block, row + TRACE))
@@ -152,7 +152,9 @@ def _significant(error: float) -> float:
 
 
 @inline
-def learn(t: Table, d: Dictionary, f: Features, action: int, value_target: float, bonus_target: float) -> float:
+def learn(
+    t: Table, d: Dictionary, f: Features, action: int, value_target: float, bonus_target: float, shared: bool = True
+) -> float:
     """Lines 12-14 of Algorithm 1 in Zhu et al. (2017), for `action` taken at f. Returns the TD error.
 
     `value_target` is r + gamma q'. With q_old the value of that action in `t.estimates`, and q its value now:
@@ -174,7 +176,7 @@ def learn(t: Table, d: Dictionary, f: Features, action: int, value_target: float
     _owe(t, d, fade, value_error, bonus_error)
     to_value = alpha * (bump * value_error + old_value - value)
     to_bonus = alpha * (bump * bonus_error + old_bonus - bonus)
-    _add(t, f, action, alpha * bump, to_value, to_bonus)
+    _add(t, f, action, info.sharing if shared else 0.0, alpha * bump, to_value, to_bonus)
     if d.scale.info.clock % 64 == 0:
         _flush_traces(t.rows, f)
     return value_target - value

@@ -15,16 +15,21 @@ from onlinekrl.core.scale import new_scale
 from onlinekrl.core.table import Table, new_table, value_weights
 from onlinekrl.learners.base import Controller, Learner, arguments
 
-WIDTH_SHARE = 0.0375  # Of an input's range, until the dictionary is full.
-THRESHOLD = 0.9
-CUTOFF = 1e-4
-CAPACITY = 512
-STEP_SIZE, PATIENCE, SLOWEST = 0.35, 3.0, 10.0
-EPSILON, HALF_LIFE = 0.2, 2500.0
+WIDTH_SHARE = 0.032  # Of an input's range, until the dictionary is full.
+THRESHOLD, CUTOFF, CAPACITY = 0.9, 1e-4, 512  # Of any learner's dictionary that does not set its own.
+WIDENING = (0.025, 1.4)
+STEP_SIZE, PATIENCE, SLOWEST = 0.25, 3.5, 10.0
+EPSILON, HALF_LIFE = 0.2, 4000.0
+BONUS_HALF_LIFE, LOSS_SHARE = 10_000.0, 0.3
 SHARING = 0.5
 
 
-def build_dictionary(options: dict[str, Any], share: float = WIDTH_SHARE, packed: bool = False) -> Dictionary:
+def build_dictionary(
+    options: dict[str, Any],
+    share: float = WIDTH_SHARE,
+    packed: bool = False,
+    widening: tuple[float, float] = (0.25, 0.0),
+) -> Dictionary:
     """Check the options `n_inputs`, `width`, `periods`, `capacity`, `threshold`, `cutoff` and `normalize`."""
     n_inputs = checks.integer("n_inputs", options["n_inputs"], 1, checks.MAX_INPUTS)
     width, periods = checks.widths(options["width"], n_inputs), checks.periods(options["periods"], n_inputs)
@@ -35,6 +40,7 @@ def build_dictionary(options: dict[str, Any], share: float = WIDTH_SHARE, packed
         checks.number("cutoff", options.get("cutoff", CUTOFF), 0.0, 1.0),
         bool(options.get("normalize", True)),
         packed,
+        widening,
     )
 
 
@@ -64,8 +70,8 @@ class TrueOnlineSarsa(Controller):
         epsilon: A constant chance of a random action. None starts high and falls.
         temperature: A constant Gibbs temperature, in units of value. None follows the TD errors, and falls.
         optimism: The weight of the bonus for what has seldom been tried. It never affects `values` or `act`.
-        sharing: The share of each update that reaches the other actions. None is 0 if `width` and `step_size` are
-            both numbers, which gives the textbook update, and 0.5 otherwise.
+        sharing: The share of the favoured action's updates that reaches the other actions. None is 0 if `width` and
+            `step_size` are both numbers, which gives the textbook update, and 0.5 otherwise.
         trace: "dutch" (true online), or "accumulating" for the classical Sarsa(lambda).
         threshold: A state becomes a centre if 2 - 2 k to the nearest centre exceeds this.
         cutoff: A kernel value under this share of the nearest centre's gives no feature.
@@ -79,9 +85,9 @@ class TrueOnlineSarsa(Controller):
         actions: Any,
         *,
         gamma: float = 0.99,
-        lam: float = 0.85,
+        lam: float = 0.8,
         step_size: float | None = None,
-        capacity: int = CAPACITY,
+        capacity: int = 640,
         width: Any = None,
         periods: Any = None,
         exploration: str = "epsilon-greedy",
@@ -90,8 +96,8 @@ class TrueOnlineSarsa(Controller):
         optimism: float = 1.0,
         sharing: float | None = None,
         trace: str = "dutch",
-        threshold: float = THRESHOLD,
-        cutoff: float = CUTOFF,
+        threshold: float = 0.84,
+        cutoff: float = 0.01,
         normalize: bool = True,
         seed: int | None = None,
     ) -> None:
@@ -103,7 +109,7 @@ class TrueOnlineSarsa(Controller):
         textbook = width is not None and step_size is not None
         if sharing is None:
             sharing = 0.0 if textbook else SHARING
-        dictionary = build_dictionary(options)
+        dictionary = build_dictionary(options, widening=WIDENING)
         core = new_sarsa(
             new_port(n_inputs, levels[0].size, len(levels), checks.seed(seed)),
             dictionary,
@@ -114,6 +120,8 @@ class TrueOnlineSarsa(Controller):
             temperature=0.0 if temperature is None else checks.number("temperature", temperature, strict=True),
             use_gibbs=use_gibbs,
             overrides_last=not textbook,
+            bonus_half_life=BONUS_HALF_LIFE,
+            loss_share=LOSS_SHARE,
         )
         super().__init__(core, levels, options)
 
@@ -134,19 +142,19 @@ class TrueOnlineTD(Learner):
         n_inputs: int,
         *,
         gamma: float = 0.99,
-        lam: float = 0.85,
+        lam: float = 0.8,
         step_size: float | None = None,
-        capacity: int = CAPACITY,
+        capacity: int = 640,
         width: Any = None,
         periods: Any = None,
         trace: str = "dutch",
-        threshold: float = THRESHOLD,
-        cutoff: float = CUTOFF,
+        threshold: float = 0.84,
+        cutoff: float = 0.01,
         normalize: bool = True,
         seed: int | None = None,
     ) -> None:
         options = arguments(locals())
-        dictionary = build_dictionary(options)
+        dictionary = build_dictionary(options, widening=WIDENING)
         port, table = new_port(n_inputs, 1, 1, checks.seed(seed)), build_table(options, dictionary, 1)
         super().__init__(new_sarsa(port, dictionary, table, 0.0, 1.0, 0.0), np.arange(1), options)
         self._choices = [None]
