@@ -39,8 +39,8 @@ def test_simd_access_obeys_bounds_checks():
 def test_random_draws_have_the_right_distributions():
     from scipy import stats
 
-    draw = numba.njit(lambda rng: np.array([[random.uniform(rng), random.normal(rng)] for _ in range(20_000)]))
-    uniform, normal = draw(random.new_stream(0)).T
+    draw, rng = numba.njit(lambda rng: (random.uniform(rng), random.normal(rng))), random.new_stream(0)
+    uniform, normal = np.transpose([draw(rng) for _ in range(20_000)])
     assert stats.kstest(uniform, "uniform").pvalue > 0.01
     assert stats.kstest(normal, "norm").pvalue > 0.01
 
