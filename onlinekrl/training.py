@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -139,6 +140,8 @@ def train(
     steps = checks.integer("steps", steps, 0)
     most = np.inf if episodes is None else checks.integer("episodes", episodes, 1)
     loop = _Loop(agent, env, True, seed, None)
+    if not agent.learning:
+        warnings.warn("the agent is frozen, so it will learn nothing: set agent.learning = True", stacklevel=2)
     with _progress_bar(progress, steps, loop) as update:
         for done in loop.run(steps, most):
             update(done)

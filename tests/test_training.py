@@ -132,3 +132,46 @@ def test_ctrl_c_stops_a_compiled_run_and_leaves_the_agent_usable():
     stopped = agent.n_steps
     krl.train(agent, SLED, 10)
     assert agent.n_steps == stopped + 10
+
+
+def rebinding(x, u, p, rng):
+    x = x + u[0]
+    return -abs(x[0]), False
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [(rebinding, r"x\[:\]"), (lambda x, u, p, rng: (False, x[0]), "flag"), (lambda x, u, p, rng: x[0], "terminated")],
+)
+def test_a_step_function_of_the_wrong_form_is_named(wrong, message):
+    with pytest.raises(TypeError, match=message):
+        dataclasses.replace(SLED, step=wrong).simulate()
+
+
+def test_a_step_function_may_add_in_place_and_return_integers():
+    def counting(x, u, p, rng):
+        x += 1.0
+        return 1, x[1] > 2
+
+    assert krl.evaluate(krl.TrueOnlineSarsa.for_env(SLED), dataclasses.replace(SLED, step=counting), 1) == [3.0]
+
+
+def test_training_a_frozen_agent_warns():
+    agent = krl.TrueOnlineSarsa.for_env(SLED)
+    agent.learning = False
+    with pytest.warns(UserWarning, match="frozen"):
+        krl.train(agent, SLED, 10)
+
+
+def test_it_regulates_a_plant_that_early_exploration_drove_far_away():
+    def open_ended(x, u, p, rng):
+        x[1] += 0.1 * u[0]
+        x[0] += 0.1 * x[1]
+        return -abs(x[0]), False
+
+    plant, scores = dataclasses.replace(SLED, step=open_ended, max_steps=100), []
+    for seed in range(5):
+        agent = krl.TrueOnlineSarsa.for_env(plant, seed=seed)
+        krl.train(agent, plant, seed=seed)
+        scores.append(krl.evaluate(agent, plant, 20, seed).mean())
+    assert np.median(scores) > -25  # Doing nothing scores -50.

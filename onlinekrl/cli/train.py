@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_environment(parser)
     parser.add_argument("--agent", choices=AGENTS, help="the learner (default sarsa)")
     common.add_settings(parser, "--set", "an option for the learner, such as gamma=0.95")
-    parser.add_argument("--resume", metavar="FILE", help="go on training a saved agent")
+    parser.add_argument("--resume", metavar="FILE", help="go on training a saved agent, even a frozen one")
     fewer = "".join(f"; {steps:,} for {name}" for name, steps in DEFAULT_STEPS.items())
     parser.add_argument("--steps", type=int, metavar="N", help=f"steps to train for (default 100,000{fewer})")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="seeds the agent and environment (default 0)")
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _picture_path(given: str | None, saved: Path) -> Path:
-    path = common.output_path(given, saved.stem, ".png", saved.parent)
+    path = common.output_path(given, saved.stem + "-curve" * (saved.suffix.lower() == ".png"), ".png", saved.parent)
     if path.suffix.lower() not in (".png", ".svg", ".pdf") or path.resolve() == saved.resolve():
         raise ValueError(f"the plot must be a .png, .svg or .pdf file apart from the agent's, not {path}")
     return path

@@ -185,9 +185,16 @@ class Callee:
     def _compile(self, function: Callable[..., Any]) -> tuple[Any, int]:
         args = tuple(self.signature.args)
         dispatcher: Any = function if is_jitted(function) else numba.njit(function, boundscheck=True)
-        known = dispatcher.overloads.get(args)
-        if not dispatcher._can_compile or (known and known.signature != self.signature):
+        if not dispatcher._can_compile:
             dispatcher = numba.njit(dispatcher.py_func)
+        dispatcher.compile(args)
+        found, wanted = dispatcher.overloads[args].signature.return_type, self.signature.return_type
+        if isinstance(found, types.BaseTuple) and isinstance(wanted, types.BaseTuple):
+            pairs = zip(found, wanted, strict=False)
+            if any(isinstance(one, types.Float) and other == types.boolean for one, other in pairs):
+                raise TypeError(f"it returns {found}, with a number in place of a flag")
+        if found != wanted:
+            dispatcher = numba.njit(dispatcher.py_func, boundscheck=True)
         return dispatcher, native_address(dispatcher, self.signature)
 
     def address(self, function: Callable[..., Any]) -> int:

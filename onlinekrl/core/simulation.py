@@ -1,8 +1,11 @@
 """Running a compiled plant, alone or in a closed loop with any learner."""
 
+import dis
+import itertools
 from typing import Any, NamedTuple
 
 from numba import types
+from numba.core.errors import NumbaError
 
 from onlinekrl.core.compiler import batch, compiled
 from onlinekrl.core.link import Link, send, write_action
@@ -34,14 +37,30 @@ def _see_state(x: Array, p: Array, rng: Array, obs: Array) -> None:
         obs[i] = x[i]
 
 
+def _address(kind: Callee, function: Any, rule: str) -> int:
+    code = getattr(function, "py_func", function).__code__
+    written = code.co_varnames[: code.co_argcount][-1:] if kind is _OBSERVE else code.co_varnames[:1]
+    rebinds = (  # `x += ...` also stores the name, but has written in place.
+        op.opname == "STORE_FAST" and op.argval in written and not last.argrepr.endswith("=")
+        for last, op in itertools.pairwise(dis.get_instructions(code))
+    )
+    if any(rebinds):
+        raise TypeError(f"the plant's {rule}, but it assigns to the name {written[0]}: use {written[0]}[:] = ...")
+    try:
+        return kind.address(function)
+    except (NumbaError, TypeError) as error:
+        arguments = "Its arguments are 1-D arrays, and what it calls must be @numba.njit"
+        raise TypeError(f"the plant's {rule}. {arguments}. Compiling it failed: {error}") from None
+
+
 def new_simulation(
     functions: tuple[Any, Any, Any], n_states: int, n_inputs: int, params: Array, limit: int | None, seed: int | None
 ) -> Simulation:
     """`functions` are a plant's reset, step and observe (or None)."""
     info = record(
-        reset=_RESET.address(functions[0]),
-        step=_STEP.address(functions[1]),
-        observe=_OBSERVE.address(functions[2] or _see_state),
+        reset=_address(_RESET, functions[0], "reset(x, p, rng) must write to x and return nothing"),
+        step=_address(_STEP, functions[1], "step(x, u, p, rng) must write to x and return (reward, terminated)"),
+        observe=_address(_OBSERVE, functions[2] or _see_state, "observe(x, p, rng, obs) must write to obs"),
         limit=limit or 0,
         running=False,
         length=0,
