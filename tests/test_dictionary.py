@@ -95,3 +95,13 @@ def test_a_constant_input_that_moves_is_novel_and_then_learned():
 def test_extreme_readings_give_finite_values():
     agent = visit(krl.TrueOnlineTD(1), 1e-140 * np.sin(np.arange(99)))
     assert np.isfinite(visit(agent, [1e100, 0.0, -1e100]).values([[1e100], [0.0], [5.0]])).all()
+
+
+def test_a_range_shrinks_to_recent_episodes_but_not_to_a_long_rest():
+    wave = np.sin(np.arange(200))
+    resting, episodic = (visit(krl.TrueOnlineSarsa(1, 2), 100 * wave) for _ in range(2))
+    before = resting.widths
+    assert visit(resting, np.tile(wave, 100)).widths == before
+    for _ in range(100):
+        visit(episodic, wave)
+    assert before / 100 <= episodic.widths <= before / 50

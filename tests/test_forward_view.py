@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onlinekrl as krl
-from onlinekrl.learners.sarsa import CUTOFF, PATIENCE, SHARING, SLOWEST, STEP_SIZE, WIDTH_SHARE
+from onlinekrl.learners.sarsa import CUTOFF, PATIENCE, RARITY, SHARING, SLOWEST, STEP_SIZE, WIDTH_SHARE
 
 
 class Oracle:
@@ -52,13 +52,14 @@ class Oracle:
 
     def step(self, x, reward, terminated, truncated, applied):
         taken = self.action if applied is None else applied
-        shared = self.agent._core.info["favoured"] and taken == self.action and not self.textbook
-        reach = np.where(np.arange(self.n_actions) == taken, 1.0, SHARING * shared)
+        favoured = self.agent._core.info["favoured"] and taken == self.action
+        reach = np.where(np.arange(self.n_actions) == taken, 1.0, SHARING * (favoured and not self.textbook))
         chosen = self.agent.step(x, reward, terminated, truncated, applied=applied) or 0
         if self.steps:
             self.steps[-1][4] = self.q[taken]
             self.replay()
-        size = self.options["step_size"] or STEP_SIZE / min(np.sqrt(1 + self.f @ self.visits / PATIENCE), SLOWEST)
+        visits = self.f @ self.visits * (1.0 if favoured else RARITY)
+        size = self.options["step_size"] or STEP_SIZE / min(np.sqrt(1 + visits / PATIENCE), SLOWEST)
         self.visits += self.f
         q = self.predict(x)
         assumed = taken if taken != self.action and not self.textbook else chosen

@@ -12,7 +12,7 @@ from onlinekrl.core.exploration import best, epsilon_greedy, gibbs
 from onlinekrl.core.growth import is_new
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
-from onlinekrl.core.scale import observe
+from onlinekrl.core.scale import observe, review
 from onlinekrl.core.table import BONUS, VALUE, Table, clear_trace, estimate, estimate_value, grow, learn, redo_bootstrap
 
 
@@ -47,10 +47,13 @@ def new_sarsa(
     overrides_last: bool = False,
     bonus_half_life: float = math.inf,
     loss_share: float = 0.25,
+    bonus_decay: float = 0.0,
+    refine: bool = False,
 ) -> Sarsa:
     """Exploration is `epsilon / (1 + steps / half_life)`. A Gibbs `temperature` of 0 follows it and the TD errors.
     The bonus fades in the same way, by `bonus_half_life`. Its height is the return of the best reward seen, or
-    `loss_share` times the size of the worst one's, whichever is more.
+    `loss_share` times the size of the worst one's, whichever is more, and it falls by `bonus_decay` at each step
+    that does not renew it. With `refine`, widths may narrow while the dictionary has room.
 
     An update bootstraps from the action just chosen, and is redone if another is applied. With `overrides_last`, the
     update after an override bootstraps from the overriding action, so that values do not flicker while it lasts.
@@ -65,6 +68,8 @@ def new_sarsa(
         action=0,
         expected=0,
         favoured=True,
+        bonus_decay=float(bonus_decay),
+        refine=refine,
         steps=0,
         bonus_height=0.0,
         typical_error=0.0,
@@ -93,7 +98,8 @@ def _choose(s: Sarsa) -> int:
 @inline
 def _note_reward(s: Sarsa, reward: float, terminated: bool) -> None:
     horizon = 1.0 if terminated else 1.0 / max(1.0 - s.table.info.gamma, 1e-3)
-    s.info.bonus_height = max(s.info.bonus_height, horizon * max(reward, -s.info.loss_share * reward))
+    remembered = s.info.bonus_height * (1.0 - s.info.bonus_decay)
+    s.info.bonus_height = max(remembered, horizon * max(reward, -s.info.loss_share * reward))
 
 
 @inline
@@ -113,6 +119,7 @@ def _move_on(s: Sarsa, x: Array, action: int, expected: int) -> None:
 def begin(s: Sarsa, x: Array) -> int:
     """Lines 5-7."""
     observe(s.dictionary.scale, x)
+    review(s.dictionary.scale, s.info.refine and s.dictionary.info.count < s.dictionary.info.capacity)
     clear_trace(s.table, s.dictionary)
     locate(s.dictionary, x, s.scratch.features)
     estimate(s.table, s.scratch.features, s.scratch.estimates)

@@ -9,9 +9,13 @@ from onlinekrl.core.memory import Array, Record, record, zeros
 
 PATIENCE = 1000  # Readings for which an unconfirmed extreme waits for a second one.
 RESOLUTION = 2.0**-32  # A range under this share of an input's size is rounding noise.
+REVIEW_EPISODES, REVIEW_READINGS = 10, 2000  # A range is reviewed after at least this many of each.
 
 _AXIS = np.dtype(
-    [(name, float) for name in ("inverse_width", "period", "low", "high", "next_low", "next_high")]
+    [
+        (name, float)
+        for name in ("inverse_width", "period", "low", "high", "next_low", "next_high", "recent_low", "recent_high")
+    ]
     + [("low_expires", np.int64), ("high_expires", np.int64)]
 )
 
@@ -27,9 +31,20 @@ def new_scale(n_inputs: int, width: Array | None, share: float, periods: Array |
     """With `width` None, each width is `share` of its input's range."""
     axes = zeros(n_inputs, dtype=_AXIS)
     axes["low"], axes["high"] = np.inf, -np.inf
+    axes["recent_low"], axes["recent_high"] = np.inf, -np.inf
     axes["inverse_width"] = 0.0 if width is None else 1.0 / width
     axes["period"] = 0.0 if periods is None else periods
-    return Scale(record(adaptive=width is None, periodic=bool(axes["period"].any()), share=float(share), clock=0), axes)
+    return Scale(
+        record(
+            adaptive=width is None,
+            periodic=bool(axes["period"].any()),
+            share=float(share),
+            clock=0,
+            episodes=0,
+            reviewed=0,
+        ),
+        axes,
+    )
 
 
 @inline
@@ -53,6 +68,7 @@ def observe(scale: Scale, x: Array) -> None:
     for i in range(len(x)):
         axis = scale.axes[i]
         value = wrap(x[i], axis.period)
+        axis.recent_low, axis.recent_high = min(axis.recent_low, value), max(axis.recent_high, value)
         if axis.low <= value <= axis.high:
             continue
         if value > axis.high:
@@ -67,6 +83,28 @@ def observe(scale: Scale, x: Array) -> None:
                 axis.next_low, axis.low_expires = value, info.clock + PATIENCE
         if info.adaptive:
             _set_width(axis, info.share)
+
+
+@inline
+def review(scale: Scale, may_narrow: bool) -> None:
+    """Count an episode's start. If recent episodes kept to under half of an input's range, move its bounds in.
+
+    Early exploration can roam far beyond where a plant is to be held. Whole episodes include their starting states, so
+    a plant that rests for a long time does not shrink the range.
+    """
+    info = scale.info
+    info.episodes += 1
+    if info.episodes < REVIEW_EPISODES or info.clock - info.reviewed < REVIEW_READINGS:
+        return
+    info.episodes, info.reviewed = 0, info.clock
+    for i in range(len(scale.axes)):
+        axis = scale.axes[i]
+        low, high = max(axis.recent_low, axis.low), min(axis.recent_high, axis.high)
+        if may_narrow and info.adaptive and 0.0 < high - low < 0.5 * (axis.high - axis.low):
+            axis.low += 0.75 * (low - axis.low)
+            axis.high += 0.75 * (high - axis.high)
+            _set_width(axis, info.share)
+        axis.recent_low, axis.recent_high = np.inf, -np.inf
 
 
 @inline

@@ -40,12 +40,14 @@ def new_table(
     sharing: float = 0.0,
     dutch: bool = True,
     spare: int = 0,
+    rarity: float = 1.0,
 ) -> Table:
     """A table of zeros.
 
     The step size is `step_size / (f . f)`, divided by sqrt(1 + visits / patience) until that reaches `slowest`. A
     shared update reaches the other actions too, times `sharing`. `dutch=False` gives the accumulating trace. After the
     actions' rows come `spare` rows for the owner, which move with their centres and are otherwise left alone.
+    An update that is not shared is of a seldom taken action, and counts the visits times `rarity`.
     """
     info = record(
         gamma=float(gamma),
@@ -55,6 +57,7 @@ def new_table(
         slowest=float(slowest),
         sharing=float(sharing),
         dutch=dutch,
+        rarity=float(rarity),
     )
     rows = zeros(len(dictionary.centers), PER_ACTION * n_actions + spare + 1, LANES)
     return Table(info, rows, zeros(3, len(dictionary.boxes) * LANES), zeros(2, n_actions))
@@ -164,7 +167,7 @@ def learn(
     """
     info = t.info
     value, bonus, overlap, visits = _read(t, f, action)
-    slowing = min(math.sqrt(1.0 + visits / info.patience), info.slowest)
+    slowing = min(math.sqrt(1.0 + visits * (1.0 if shared else info.rarity) / info.patience), info.slowest)
     alpha, fade = info.step_size / (max(f.info.energy, 1e-30) * slowing), info.gamma * info.lam
     if info.dutch:
         old_value, old_bonus, bump = t.estimates[VALUE, action], t.estimates[BONUS, action], 1.0 - fade * overlap

@@ -18,10 +18,10 @@ from onlinekrl.learners.base import Controller, Learner, arguments
 WIDTH_SHARE = 0.032  # Of an input's range, until the dictionary is full.
 THRESHOLD, CUTOFF, CAPACITY = 0.9, 1e-4, 512  # Of any learner's dictionary that does not set its own.
 WIDENING = (0.025, 1.4)
-STEP_SIZE, PATIENCE, SLOWEST = 0.25, 3.5, 10.0
+STEP_SIZE, PATIENCE, SLOWEST = 0.2, 3.5, 10.0
 EPSILON, HALF_LIFE = 0.2, 4000.0
-BONUS_HALF_LIFE, LOSS_SHARE = 10_000.0, 0.3
-SHARING = 0.5
+BONUS_HALF_LIFE, BONUS_DECAY, LOSS_SHARE = 10_000.0, 3e-4, 0.3
+SHARING, RARITY = 0.6, 0.3
 
 
 def build_dictionary(
@@ -49,7 +49,7 @@ def build_table(options: dict[str, Any], dictionary: Dictionary, n_actions: int,
     gamma, lam = (checks.number(name, options[name], 0.0, 1.0) for name in ("gamma", "lam"))
     dutch = checks.choice("trace", options.get("trace", "dutch"), ("dutch", "accumulating")) == "dutch"
     if options["step_size"] is None:
-        return new_table(dictionary, n_actions, gamma, lam, STEP_SIZE, PATIENCE, SLOWEST, sharing, dutch)
+        return new_table(dictionary, n_actions, gamma, lam, STEP_SIZE, PATIENCE, SLOWEST, sharing, dutch, rarity=RARITY)
     step_size = checks.number("step_size", options["step_size"], 0.0, 1e6, strict=True)
     return new_table(dictionary, n_actions, gamma, lam, step_size, math.inf, 1.0, sharing, dutch)
 
@@ -71,7 +71,7 @@ class TrueOnlineSarsa(Controller):
         temperature: A constant Gibbs temperature, in units of value. None follows the TD errors, and falls.
         optimism: The weight of the bonus for what has seldom been tried. It never affects `values` or `act`.
         sharing: The share of the favoured action's updates that reaches the other actions. None is 0 if `width` and
-            `step_size` are both numbers, which gives the textbook update, and 0.5 otherwise.
+            `step_size` are both numbers, which gives the textbook update, and 0.6 otherwise.
         trace: "dutch" (true online), or "accumulating" for the classical Sarsa(lambda).
         threshold: A state becomes a centre if 2 - 2 k to the nearest centre exceeds this.
         cutoff: A kernel value under this share of the nearest centre's gives no feature.
@@ -122,6 +122,8 @@ class TrueOnlineSarsa(Controller):
             overrides_last=not textbook,
             bonus_half_life=BONUS_HALF_LIFE,
             loss_share=LOSS_SHARE,
+            bonus_decay=BONUS_DECAY,
+            refine=True,
         )
         super().__init__(core, levels, options)
 
