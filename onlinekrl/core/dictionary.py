@@ -129,14 +129,19 @@ def box_gaps(d: Dictionary, x: Array, group: int) -> Lanes:
     for i in range(len(x)):
         axis = d.scale.axes[i]
         middle, half = load(d.boxes, (group, MIDDLES + 2 * i)), load(d.boxes, (group, MIDDLES + 2 * i + 1))
-        gap = maximum(abs(offset(axis, x[i], middle)) - half, 0.0) * axis.inverse_width
+        away = offset(axis, x[i], middle) if d.scale.info.periodic else x[i] - middle
+        gap = maximum(abs(away) - half, 0.0) * axis.inverse_width
         gap2 = fma(gap, gap, gap2)
     return minimum(gap2, FAR) + load(d.boxes, (group, VACANCY))
 
 
 @inline
-def _measure(d: Dictionary, x: Array, f: Features, limit: float) -> tuple[int, float]:
-    """List in f the blocks whose box is within `limit`, with their squared distances. Returns the count and least."""
+def _shortlist(d: Dictionary, x: Array, f: Features, limit: float) -> int:
+    """List in f the blocks that may have a centre within `limit`, and return their count."""
+    if d.info.packed and d.info.blocks <= LANES:  # Testing so few boxes costs more than it saves.
+        for block in range(d.info.blocks):
+            f.blocks[block] = block
+        return d.info.blocks
     count = 0
     for group in range((d.info.blocks + LANES - 1) // LANES):
         near = at_most(box_gaps(d, x, group), limit)
@@ -144,46 +149,51 @@ def _measure(d: Dictionary, x: Array, f: Features, limit: float) -> tuple[int, f
             f.blocks[np.uint64(count)] = group * LANES + first_lane(near)
             count += 1
             near &= near - 1
-    least = splat(np.inf)
-    for k in range(count):
-        block, distance2 = f.blocks[k], splat(0.0)
-        for i in range(len(x)):
-            axis, others = d.scale.axes[i], load(d.centers, (block, COORDINATES + i))
-            step = (offset(axis, x[i], others) if d.scale.info.periodic else x[i] - others) * axis.inverse_width
-            distance2 = fma(step, step, distance2)
-        distance2 = minimum(distance2, FAR) + load(d.centers, (block, VACANCY))
-        store(f.values, k, distance2)
-        least = minimum(least, distance2)
-    return count, smallest(least)
+    return count
+
+
+@inline
+def _measure(d: Dictionary, x: Array, f: Features, reach2: float) -> tuple[int, float]:
+    """List in f, with their squared distances, all blocks within `reach2` of the least. Returns the count and least."""
+    limit, periodic = d.info.spacing2 + reach2, d.scale.info.periodic
+    while True:  # Once is enough, unless x is far enough from all centres to become one.
+        count, least = _shortlist(d, x, f, limit), splat(np.inf)
+        for k in range(count):
+            block, distance2 = f.blocks[k], splat(0.0)
+            for i in range(len(x)):
+                axis, others = d.scale.axes[i], load(d.centers, (block, COORDINATES + i))
+                step = (offset(axis, x[i], others) if periodic else x[i] - others) * axis.inverse_width
+                distance2 = fma(step, step, distance2)
+            distance2 = minimum(distance2, FAR) + load(d.centers, (block, VACANCY))
+            store(f.values, k, distance2)
+            least = minimum(least, distance2)
+        nearest2 = smallest(least)
+        needed = min(nearest2 + reach2, FAR)
+        if needed <= limit or count == d.info.blocks:
+            return count, nearest2
+        limit = needed
 
 
 @inline
 def locate_inline(d: Dictionary, x: Array, f: Features) -> None:
     """Write the features of x to f. The dictionary does not change."""
-    limit = d.info.spacing2 + d.info.reach2  # Enough, unless x is far enough from all centres to become one.
-    while True:
-        measured, nearest2 = _measure(d, x, f, limit)
-        needed = min(nearest2 + d.info.reach2, FAR)
-        if needed <= limit:
-            break
-        limit = needed
-    count = nearest = 0
-    for k in range(measured):
-        block, distance2 = f.blocks[k], load(f.values, k)
-        f.blocks[np.uint64(count)] = block
-        store(f.values, count, distance2)
-        nearest = count if at_most(distance2, nearest2) else nearest
-        count += at_most(distance2, needed) != 0
-    if count:
-        f.info.nearest = f.blocks[nearest] * LANES + first_lane(at_most(load(f.values, nearest), nearest2))
+    measured, nearest2 = _measure(d, x, f, d.info.reach2)
+    needed = min(nearest2 + d.info.reach2, FAR)
     shift = nearest2 if d.info.normalize else 0.0
     limit = min(needed, shift - 2.0 * math.log(FAINTEST))
+    count = nearest = nearest_lanes = 0
     mass = energy = splat(0.0)
-    for k in range(count):
-        distance2 = load(f.values, k)
+    for k in range(measured):
+        block, distance2 = f.blocks[k], load(f.values, k)
         kernel = zero_if_above(exp((shift - minimum(distance2, limit)) * 0.5), distance2, limit)
-        store(f.values, k, kernel)
         mass, energy = mass + kernel, fma(kernel, kernel, energy)
+        f.blocks[np.uint64(count)] = block
+        store(f.values, count, kernel)
+        count += at_most(distance2, needed) != 0
+        lanes = at_most(distance2, nearest2)
+        nearest, nearest_lanes = block if lanes else nearest, lanes if lanes else nearest_lanes
+    if count:
+        f.info.nearest = nearest * LANES + first_lane(nearest_lanes)
     factor = 1.0 / total(mass) if d.info.normalize and count else 1.0
     for k in range(count):
         store(f.values, k, load(f.values, k) * factor)
@@ -199,8 +209,7 @@ def locate(d: Dictionary, x: Array, f: Features) -> None:
 @inline
 def distance(d: Dictionary, x: Array, f: Features) -> float:
     """The distance from x to the nearest centre, in widths; f is overwritten."""
-    locate(d, x, f)
-    return np.inf if leaves_constant(d.scale, x) else math.sqrt(f.info.distance2)
+    return np.inf if leaves_constant(d.scale, x) else math.sqrt(_measure(d, x, f, 0.0)[1])
 
 
 @inline
