@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl.core import actor_critic as rules
-from onlinekrl.learners.sarsa import CUTOFF
+from onlinekrl.learners.sarsa import CUTOFF, THRESHOLD
 
 HERE = np.array([0.3, -0.2])
 LOW, HIGH, SPREAD = np.array([-40.0, 100.0]), np.array([60.0, 900.0]), np.array([1.0, 4.0])
@@ -110,7 +110,8 @@ def test_the_actor_follows_the_gradient_of_log_pi(seed, kind, capacity):
 @pytest.mark.parametrize("form", FORMS)
 def test_the_critic_is_true_online_td(form):
     options = {"gamma": GAMMA, "lam": LAM, "step_size": ALPHA, "width": 0.04, "capacity": 200}
-    agent, predictor = krl.ActorCritic(2, *FORMS[form], **options), krl.TrueOnlineTD(2, **options)
+    agent = krl.ActorCritic(2, *FORMS[form], **options)
+    predictor = krl.TrueOnlineTD(2, threshold=THRESHOLD, cutoff=CUTOFF, **options)
     feed(agent, 1000), feed(predictor, 1000)
     assert agent.n_centers == 200
     assert_array_equal(agent.weights, predictor.weights)

@@ -109,7 +109,7 @@ options = st.fixed_dictionaries(
 )
 
 
-@given(seeds, st.integers(1, 4), st.sampled_from(["epsilon-greedy", "gibbs"]), options)
+@given(seeds, st.integers(1, 7), st.sampled_from(["epsilon-greedy", "gibbs"]), options)
 def test_sarsa_equals_the_forward_view(seed, n_actions, exploration, options):
     assert worst_gap(krl.TrueOnlineSarsa(2, n_actions, exploration=exploration, seed=seed, **options), seed) < 1e-10
 
@@ -119,9 +119,11 @@ def test_td_equals_the_forward_view(seed, options):
     assert worst_gap(krl.TrueOnlineTD(2, **options), seed) < 1e-10
 
 
-@pytest.mark.parametrize(("n_inputs", "width", "lam"), [(2, 0.05, 1.0), (3, None, 0.9)])
-def test_it_holds_while_blocks_are_skipped_split_and_refilled(n_inputs, width, lam):
-    agent = krl.TrueOnlineSarsa(n_inputs, 3, capacity=300, width=width, lam=lam, seed=0)
+@pytest.mark.parametrize(
+    ("n_inputs", "n_actions", "width", "lam"), [(2, 3, 0.05, 1.0), (3, 3, None, 0.9), (2, 5, 0.05, 0.9)]
+)
+def test_it_holds_while_blocks_are_skipped_split_and_refilled(n_inputs, n_actions, width, lam):
+    agent = krl.TrueOnlineSarsa(n_inputs, n_actions, capacity=300, width=width, lam=lam, seed=0)
     assert worst_gap(agent, 0, steps=900, end_chance=0.004, stride=0.2) < 1e-10
     assert agent.n_centers == 300
 
@@ -149,3 +151,9 @@ def test_the_accumulating_trace_is_classical_sarsa():
         q += 0.1 * (reward + 0.99 * q[following, chosen] - q[state, action]) * trace
         state, action = following, chosen
         np.testing.assert_allclose(agent.values(states), q, atol=1e-12)
+
+
+@pytest.mark.parametrize("lam", [0.5, 1.0])
+def test_many_actions_hold_over_long_episodes(lam):
+    agent = krl.TrueOnlineSarsa(2, 11, capacity=40, width=0.8, lam=lam, seed=0)
+    assert worst_gap(agent, 1, steps=400, end_chance=0.003) < 1e-10

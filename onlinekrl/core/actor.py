@@ -26,9 +26,9 @@ def add(rows: Array, row: int, amount: float, f: Features) -> None:
 
 
 @inline
-def predict(rows: Array, f: Features, outputs: Array) -> None:
-    """outputs = psi f."""
-    for k in range(len(outputs)):
+def predict(rows: Array, f: Features, outputs: Array, first: int, last: int) -> None:
+    """outputs[first:last] = psi[first:last] f."""
+    for k in range(first, last):
         outputs[k] = product(rows, WEIGHT + PER_OUTPUT * k, f)
 
 

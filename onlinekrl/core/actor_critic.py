@@ -17,7 +17,7 @@ from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.random import normal
 from onlinekrl.core.scale import observe
-from onlinekrl.core.table import BONUS, VALUE, Table, clear_trace, estimate, estimate_value, grow, learn
+from onlinekrl.core.table import BONUS, VALUE, Table, clear_trace, estimate, estimate_values, grow, learn
 
 MEAN_LIMIT = 2.0  # Of the weights of a mean: room to saturate the action, but not to run away.
 PREFERENCE_LIMIT = 4.0  # Of those of a preference, so that no action's probability vanishes.
@@ -99,7 +99,7 @@ def _spread(s: ActorCritic, j: int) -> float:
 def _draw(s: ActorCritic, correlation: float) -> int:
     """Equations 8-10. Gaussian noise is correlated from step to step, so that a slow plant feels it."""
     outputs = s.scratch.outputs
-    predict(s.table.rows, s.scratch.features, outputs)
+    predict(s.table.rows, s.scratch.features, outputs, 0, len(outputs))
     for j in range(len(s.axes)):
         axis = s.axes[j]
         axis.mean, axis.spread = outputs[j], _spread(s, j)
@@ -206,15 +206,15 @@ def advance(s: ActorCritic, x: Array, reward: float, terminated: bool, truncated
 
 
 @outline
-def _look_up(s: ActorCritic, x: Array) -> None:
+def _look_up(s: ActorCritic, x: Array, first: int, last: int) -> None:
     locate(s.dictionary, x, s.scratch.features)
-    predict(s.table.rows, s.scratch.features, s.scratch.outputs)
+    predict(s.table.rows, s.scratch.features, s.scratch.outputs, first, last)
 
 
 @inline
 def greedy(s: ActorCritic, x: Array) -> int:
     """The mean, or the first action with the highest preference."""
-    _look_up(s, x)
+    _look_up(s, x, 0, len(s.axes) + len(s.odds))
     for j in range(len(s.axes)):
         s.port.scratch.action[j] = _in_units(s.axes[j], s.scratch.outputs[j])
     return best(s.scratch.outputs[: len(s.odds)])
@@ -223,8 +223,9 @@ def greedy(s: ActorCritic, x: Array) -> int:
 @inline
 def values(s: ActorCritic, x: Array, out: Array) -> None:
     """The critic's value of x, plus each discrete action's mean TD error."""
-    _look_up(s, x)
-    value = estimate_value(s.table, s.scratch.features, 0)
+    _look_up(s, x, len(s.odds), 2 * len(s.odds))
+    estimate_values(s.table, s.scratch.features, out)
+    value = out[0]
     for action in range(len(out)):
         out[action] = value + s.scratch.outputs[len(out) + action] if len(s.odds) else value
 
@@ -233,7 +234,7 @@ def values(s: ActorCritic, x: Array, out: Array) -> None:
 def describe_policy(s: ActorCritic, states: Array, out: Array) -> None:
     """For each state, a row of the discrete actions' preferences or of the continuous ones' scaled spreads."""
     for row in range(len(states)):
-        _look_up(s, states[row])
+        _look_up(s, states[row], 0, len(s.scratch.outputs))
         for k in range(out.shape[1]):
             out[row, k] = _spread(s, k) if len(s.axes) else s.scratch.outputs[k]
 

@@ -13,7 +13,18 @@ from onlinekrl.core.growth import is_new
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.scale import observe, review
-from onlinekrl.core.table import BONUS, VALUE, Table, clear_trace, estimate, estimate_value, grow, learn, redo_bootstrap
+from onlinekrl.core.table import (
+    BONUS,
+    VALUE,
+    Table,
+    clear_trace,
+    end_trace,
+    estimate,
+    estimate_values,
+    grow,
+    learn,
+    redo_bootstrap,
+)
 
 
 class Work(NamedTuple):
@@ -150,7 +161,9 @@ def advance(s: Sarsa, x: Array, reward: float, terminated: bool, truncated: bool
     s.port.info.td_error = error = learn(table, s.dictionary, s.pending, taken, value_target, bonus_target, shared)
     info.typical_error += 0.01 * (abs(error) - info.typical_error)
     info.steps += 1
-    if not (terminated or truncated):
+    if terminated or truncated:
+        end_trace(table, s.dictionary)
+    else:
         _move_on(s, x, action, expected)
     return action
 
@@ -159,8 +172,7 @@ def advance(s: Sarsa, x: Array, reward: float, terminated: bool, truncated: bool
 def values(s: Sarsa, x: Array, out: Array) -> None:
     """Q of each action."""
     locate(s.dictionary, x, s.scratch.features)
-    for action in range(len(out)):
-        out[action] = estimate_value(s.table, s.scratch.features, action)
+    estimate_values(s.table, s.scratch.features, out)
 
 
 @inline

@@ -3,6 +3,9 @@
 Two value functions share the trace: Q learns from the reward, and the bonus U learns from a reward of 0, so it falls
 from 1 wherever the learner has been. A step touches only the blocks that have a feature. For any other block it records
 what is owed: its true trace is `decay * e`, and its true weights are `w + gain * e`. This is exact.
+
+With a few actions, a step settles the blocks that it touches. With many that would rewrite every action's rows, so it
+adds to one action's and to `common` rows that count for all, and settles a block only when its decay has grown small.
 """
 
 import math
@@ -13,18 +16,22 @@ import numpy as np
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, by_center, locate
 from onlinekrl.core.growth import admit
-from onlinekrl.core.lanes import LANES, flush, fma, load, splat, store, total
+from onlinekrl.core.lanes import LANES, Lanes, flush, fma, load, splat, store, total
 from onlinekrl.core.memory import Array, Record, record, zeros
 
-VALUE, BONUS, TRACE, PER_ACTION = range(4)  # Action a's rows start at PER_ACTION * a. The last row counts visits.
+VALUE, BONUS, TRACE, PER_ACTION = range(4)  # The kinds of row, which `_row` lays out. The last row counts visits.
 VALUE_GAIN, BONUS_GAIN, DECAY = range(3)
+FEW_ACTIONS = 4
+LEAST_DECAY = 1.0 / 64.0  # Adding to an unsettled block magnifies rounding errors by one over its decay.
+
+Amounts = tuple[float, float, float]  # For Q, U and the trace.
 
 
 class Table(NamedTuple):
     """The weights over one dictionary."""
 
     info: Record
-    rows: Array  # (blocks, 3 actions + 1, LANES)
+    rows: Array  # (blocks, rows, LANES)
     owed: Array  # (3, blocks rounded up to a multiple of LANES)
     estimates: Array  # (2, actions): Q and U of the state from which the next transition starts.
 
@@ -59,19 +66,37 @@ def new_table(
         dutch=dutch,
         rarity=float(rarity),
     )
-    rows = zeros(len(dictionary.centers), PER_ACTION * n_actions + spare + 1, LANES)
+    rows = zeros(len(dictionary.centers), PER_ACTION * _members(n_actions) + spare + 1, LANES)
     return Table(info, rows, zeros(3, len(dictionary.boxes) * LANES), zeros(2, n_actions))
 
 
 def value_weights(table: Table, dictionary: Dictionary) -> Array:
     """Q's weights, shaped (centres, actions)."""
     gain = table.owed[VALUE_GAIN, : len(table.rows), None, None]
-    rows = table.rows[:, : PER_ACTION * table.estimates.shape[1]]
-    return by_center(dictionary, rows[:, VALUE::PER_ACTION] + gain * rows[:, TRACE::PER_ACTION])
+    members = _members(n_actions := table.estimates.shape[1])
+    values, traces = (table.rows[:, kind * members : (kind + 1) * members] for kind in (VALUE, TRACE))
+    weights = by_center(dictionary, values + gain * traces)
+    return weights[:, :n_actions] + weights[:, n_actions:].sum(axis=1, keepdims=True)
 
 
 @inline
-def _owed(t: Table, block: int) -> tuple[float, float, float]:
+def _members(n_actions: int) -> int:
+    """A table's members are its actions and then, if they are many, their common part."""
+    return n_actions + (n_actions > FEW_ACTIONS)
+
+
+@inline
+def _row(t: Table, kind: int, member: int) -> int:
+    return kind * _members(t.estimates.shape[1]) + member
+
+
+@inline
+def _has_common(t: Table) -> bool:
+    return t.estimates.shape[1] > FEW_ACTIONS
+
+
+@inline
+def _owed(t: Table, block: int) -> Amounts:
     at = np.uint64(block)  # An unsigned index skips the test for a negative one.
     return t.owed[VALUE_GAIN, at], t.owed[BONUS_GAIN, at], t.owed[DECAY, at]
 
@@ -83,32 +108,72 @@ def _set_owed(t: Table, block: int, value_gain: float, bonus_gain: float, decay:
 
 
 @inline
-def _read(t: Table, f: Features, action: int) -> tuple[float, float, float, float]:
-    """The products of f with one action's Q weights, U weights and trace, and with the visit counts."""
+def _stored(t: Table, block: int, member: int) -> tuple[Lanes, Lanes, Lanes]:
+    value, bonus = load(t.rows, (block, _row(t, VALUE, member))), load(t.rows, (block, _row(t, BONUS, member)))
+    return value, bonus, load(t.rows, (block, _row(t, TRACE, member)))
+
+
+@inline
+def _paid(stored: tuple[Lanes, Lanes, Lanes], owed: Amounts) -> tuple[Lanes, Lanes, Lanes]:
+    """The true Q weights, U weights and trace, from those stored."""
+    value, bonus, trace = stored
+    return fma(owed[VALUE_GAIN], trace, value), fma(owed[BONUS_GAIN], trace, bonus), trace * owed[DECAY]
+
+
+@inline
+def _read(t: Table, f: Features, member: int) -> tuple[float, float, float, float]:
+    """The products of f with one member's Q weights, U weights and trace, and with the visit counts."""
     value = bonus = overlap = visits = splat(0.0)
-    row = PER_ACTION * action
     for k in range(f.info.count):
         block, feature = f.blocks[k], load(f.values, k)
-        value_gain, bonus_gain, decay = _owed(t, block)
-        trace = load(t.rows, (block, row + TRACE))
-        value = fma(fma(value_gain, trace, load(t.rows, (block, row + VALUE))), feature, value)
-        bonus = fma(fma(bonus_gain, trace, load(t.rows, (block, row + BONUS))), feature, bonus)
-        overlap = fma(trace * decay, feature, overlap)
+        q, u, trace = _paid(_stored(t, block, member), _owed(t, block))
+        value, bonus, overlap = fma(q, feature, value), fma(u, feature, bonus), fma(trace, feature, overlap)
         visits = fma(load(t.rows, (block, t.rows.shape[1] - 1)), feature, visits)
     return total(value), total(bonus), total(overlap), total(visits)
 
 
 @inline
-def estimate(t: Table, f: Features, out: Array) -> None:
-    """Write Q and U of each action at f to `out`, shaped (2, actions)."""
-    for action in range(out.shape[1]):
-        out[VALUE, action], out[BONUS, action], _, _ = _read(t, f, action)
+def _read_three(t: Table, f: Features, first: int, with_bonus: bool) -> tuple[Amounts, Amounts]:
+    """Q and U of three members in one pass, whose sums just fit in registers."""
+    q0 = q1 = q2 = u0 = u1 = u2 = splat(0.0)
+    for k in range(f.info.count):
+        block, feature = f.blocks[k], load(f.values, k)
+        owed = _owed(t, block)
+        a, b, c = _stored(t, block, first), _stored(t, block, first + 1), _stored(t, block, first + 2)
+        if with_bonus or owed[VALUE_GAIN] != 0.0:  # Otherwise the traces are never fetched.
+            a, b, c = _paid(a, owed), _paid(b, owed), _paid(c, owed)
+        q0, q1, q2 = fma(a[VALUE], feature, q0), fma(b[VALUE], feature, q1), fma(c[VALUE], feature, q2)
+        u0, u1, u2 = fma(a[BONUS], feature, u0), fma(b[BONUS], feature, u1), fma(c[BONUS], feature, u2)
+    return (total(q0), total(q1), total(q2)), (total(u0), total(u1), total(u2))
 
 
 @inline
-def estimate_value(t: Table, f: Features, action: int) -> float:
-    """Q of one action at f."""
-    return _read(t, f, action)[0]
+def _estimate(t: Table, f: Features, values: Array, bonuses: Array, with_bonus: bool) -> None:
+    n = t.estimates.shape[1]
+    common = _read(t, f, n) if _has_common(t) else (0.0, 0.0, 0.0, 0.0)
+    for first in range(0, n - 2, 3):
+        q, u = _read_three(t, f, first, with_bonus)
+        for j in range(3):
+            values[first + j] = q[j] + common[VALUE]
+            if with_bonus:
+                bonuses[first + j] = u[j] + common[BONUS]
+    for action in range(n - n % 3, n):
+        value, bonus, _, _ = _read(t, f, action)
+        values[action] = value + common[VALUE]
+        if with_bonus:
+            bonuses[action] = bonus + common[BONUS]
+
+
+@inline
+def estimate(t: Table, f: Features, out: Array) -> None:
+    """Write Q and U of each action at f to `out`, shaped (2, actions)."""
+    _estimate(t, f, out[VALUE], out[BONUS], True)
+
+
+@inline
+def estimate_values(t: Table, f: Features, out: Array) -> None:
+    """Write Q of each action at f to `out`."""
+    _estimate(t, f, out, out, False)
 
 
 @inline
@@ -122,29 +187,66 @@ def _owe(t: Table, d: Dictionary, fade: float, value_error: float, bonus_error: 
 
 
 @inline
-def _add(t: Table, f: Features, action: int, sharing: float, to_trace: float, to_value: float, to_bonus: float) -> None:
-    """Settle the blocks of f, and add multiples of f to an action's trace and weights."""
+def _put(t: Table, block: int, member: int, value: Lanes, bonus: Lanes, trace: Lanes) -> None:
+    store(t.rows, (block, _row(t, VALUE, member)), value)
+    store(t.rows, (block, _row(t, BONUS, member)), bonus)
+    store(t.rows, (block, _row(t, TRACE, member)), trace)
+
+
+@inline
+def _settle(t: Table, block: int, decay: float) -> None:
+    """Pay what a block is owed, and hand its common part to the actions. It is then owed only `decay`."""
+    common, owed = t.estimates.shape[1], _owed(t, block)
+    common_value, common_bonus, common_trace = _paid(_stored(t, block, common), owed)
+    for action in range(common):
+        value, bonus, trace = _paid(_stored(t, block, action), owed)
+        _put(t, block, action, value + common_value, bonus + common_bonus, flush(trace + common_trace))
+    _put(t, block, common, splat(0.0), splat(0.0), splat(0.0))
+    _set_owed(t, block, 0.0, 0.0, decay)
+
+
+@inline
+def _add_to_many(t: Table, block: int, feature: Lanes, action: int, sharing: float, amounts: Amounts) -> None:
+    """Add to one action and the common part, in such a way that what the block is owed stays right."""
+    if _owed(t, block)[DECAY] < LEAST_DECAY:
+        _settle(t, block, 1.0)
+    value_gain, bonus_gain, decay = _owed(t, block)
+    to_trace = amounts[TRACE] / decay
+    to_value, to_bonus = amounts[VALUE] - value_gain * to_trace, amounts[BONUS] - bonus_gain * to_trace
+    for common in range(1 + (sharing > 0.0)):
+        member, part = (t.estimates.shape[1], feature * sharing) if common else (action, feature * (1.0 - sharing))
+        value, bonus, trace = _stored(t, block, member)
+        _put(t, block, member, fma(to_value, part, value), fma(to_bonus, part, bonus), fma(to_trace, part, trace))
+
+
+@inline
+def _add_to_few(t: Table, block: int, feature: Lanes, action: int, sharing: float, amounts: Amounts) -> None:
+    """Settle the block while adding to every action."""
+    (to_value, to_bonus, to_trace), owed, shared = amounts, _owed(t, block), feature * sharing
+    for other in range(t.estimates.shape[1]):
+        part = feature if other == action else shared
+        value, bonus, trace = _paid(_stored(t, block, other), owed)
+        _put(t, block, other, fma(to_value, part, value), fma(to_bonus, part, bonus), fma(to_trace, part, trace))
+    _set_owed(t, block, 0.0, 0.0, 1.0)
+
+
+@inline
+def _add(t: Table, f: Features, action: int, sharing: float, amounts: Amounts) -> None:
+    """Add multiples of f to an action's weights and trace, and `sharing` times as much to the others'."""
     for k in range(f.info.count):
         block, feature = f.blocks[k], load(f.values, k)
-        value_gain, bonus_gain, decay = _owed(t, block)
-        shared = feature * sharing
-        for other in range(t.estimates.shape[1]):
-            row, part = PER_ACTION * other, feature if other == action else shared
-            trace = load(t.rows, (block, row + TRACE))
-            value = fma(value_gain, trace, load(t.rows, (block, row + VALUE)))
-            bonus = fma(bonus_gain, trace, load(t.rows, (block, row + BONUS)))
-            store(t.rows, (block, row + VALUE), fma(to_value, part, value))
-            store(t.rows, (block, row + BONUS), fma(to_bonus, part, bonus))
-            store(t.rows, (block, row + TRACE), fma(to_trace, part, trace * decay))
+        if _has_common(t):
+            _add_to_many(t, block, feature, action, sharing, amounts)
+        else:
+            _add_to_few(t, block, feature, action, sharing, amounts)
         visits = (block, t.rows.shape[1] - 1)
         store(t.rows, visits, load(t.rows, visits) + feature)
-        _set_owed(t, block, 0.0, 0.0, 1.0)
 
 
 @outline
-def _flush_traces(rows: Array, f: Features) -> None:
+def _flush_traces(rows: Array, members: int, f: Features) -> None:
     for k in range(f.info.count):
-        for row in range(TRACE, rows.shape[1], PER_ACTION):
+        for row in range(TRACE * members, PER_ACTION * members):
             store(rows, (f.blocks[k], row), flush(load(rows, (f.blocks[k], row))))
 
 
@@ -167,6 +269,9 @@ def learn(
     """
     info = t.info
     value, bonus, overlap, visits = _read(t, f, action)
+    if _has_common(t):
+        common = _read(t, f, t.estimates.shape[1])
+        value, bonus, overlap = value + common[VALUE], bonus + common[BONUS], overlap + common[TRACE]
     slowing = min(math.sqrt(1.0 + visits * (1.0 if shared else info.rarity) / info.patience), info.slowest)
     alpha, fade = info.step_size / (max(f.info.energy, 1e-30) * slowing), info.gamma * info.lam
     if info.dutch:
@@ -179,9 +284,9 @@ def learn(
     _owe(t, d, fade, value_error, bonus_error)
     to_value = alpha * (bump * value_error + old_value - value)
     to_bonus = alpha * (bump * bonus_error + old_bonus - bonus)
-    _add(t, f, action, info.sharing if shared else 0.0, alpha * bump, to_value, to_bonus)
+    _add(t, f, action, info.sharing if shared else 0.0, (to_value, to_bonus, alpha * bump))
     if d.scale.info.clock % 64 == 0:
-        _flush_traces(t.rows, f)
+        _flush_traces(t.rows, _members(t.estimates.shape[1]), f)
     return value_target - value
 
 
@@ -189,6 +294,16 @@ def learn(
 def clear_trace(t: Table, d: Dictionary) -> None:
     """e = 0."""
     _owe(t, d, 0.0, 0.0, 0.0)
+
+
+@outline
+def end_trace(t: Table, d: Dictionary) -> None:
+    """With many actions, drop the trace at an episode's end and settle every block, so that answers read only Q."""
+    if _has_common(t):
+        clear_trace(t, d)
+        for block in range(d.info.blocks):
+            if _owed(t, block)[VALUE_GAIN] != 0.0:
+                _settle(t, block, 0.0)
 
 
 @inline
@@ -208,10 +323,11 @@ def grow(t: Table, d: Dictionary, x: Array, f: Features) -> int:
     _set_owed(t, offshoot, value_gain, bonus_gain, decay)
     block, lane = slot // LANES, slot % LANES
     inherited = 1.0 if d.info.normalize else 0.0  # Either way, the predictions at x stay about what they were.
+    for row in range(PER_ACTION * _members(t.estimates.shape[1])):
+        t.rows[block, row, lane] = 0.0
     for action in range(t.estimates.shape[1]):
-        t.rows[block, PER_ACTION * action + VALUE, lane] = inherited * t.estimates[VALUE, action]
-        t.rows[block, PER_ACTION * action + BONUS, lane] = inherited * t.estimates[BONUS, action]
-        t.rows[block, PER_ACTION * action + TRACE, lane] = 0.0
+        t.rows[block, _row(t, VALUE, action), lane] = inherited * t.estimates[VALUE, action]
+        t.rows[block, _row(t, BONUS, action), lane] = inherited * t.estimates[BONUS, action]
     t.rows[block, -1, lane] = 0.0
     locate(d, x, f)
     return slot

@@ -9,7 +9,7 @@ from onlinekrl import checks
 from onlinekrl.actions import declare_levels
 from onlinekrl.core.dictionary import Dictionary, new_dictionary
 from onlinekrl.core.memory import Array
-from onlinekrl.core.protocol import new_port
+from onlinekrl.core.protocol import VALUES, new_port
 from onlinekrl.core.sarsa import new_sarsa
 from onlinekrl.core.scale import new_scale
 from onlinekrl.core.table import Table, new_table, value_weights
@@ -163,8 +163,7 @@ class TrueOnlineTD(Learner):
 
     def values(self, obs: Any) -> Any:
         """The predicted return: a number for one observation, an array for a batch."""
-        estimates = super().values(obs)
-        return estimates[:, 0] if estimates.ndim == 2 else estimates.item()
+        return self._ask_number(VALUES, obs)
 
     @property
     def weights(self) -> Array:
