@@ -10,12 +10,10 @@ from onlinekrl.core.atlas import any_step, visits
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.experience import GAIN, LANDMARKS, PERIOD, Experience, copy, draw
 from onlinekrl.core.memory import Array, Record, record, zeros
-from onlinekrl.core.protocol import NOT_APPLIED
-from onlinekrl.core.random import uniform
+from onlinekrl.core.random import below, uniform
 from onlinekrl.core.scale import wrap
 from onlinekrl.core.world import World, imagine, look_up
 
-ROLLOUT = 50
 FROM_START, FROM_CELL = 0.4, 0.4  # Shares of rollouts: of all, and of those that begin at a recorded step.
 CAUTION = 0.1  # The chance, as the planner sees it, that leaving the data ends as badly as any episode has.
 DISCOVERY = 100.0  # What leaving the data is worth to the explorer: the most that it can earn in a step, for ever.
@@ -24,10 +22,11 @@ MARGIN = 0.05  # The share of each input's range by which the learners see past 
 
 
 class Dreamer(NamedTuple):
-    """A learner in the state `x` of a rollout that has `info.left` steps to go.
+    """A learner in the state `x` of a rollout that has `info.left` of its `info.length` steps to go.
 
     A rollout is lost once it is `info.reach` half-ranges from every real state. The share `info.from_here` of rollouts
-    begin where the plant is now.
+    begin where the plant is now. Once a log has been fitted (`info.logged`), each begins with a random action: a log
+    can hold states that no rollout passes through.
     """
 
     info: Record
@@ -39,9 +38,23 @@ class Dreamer(NamedTuple):
 def new_dreamer(learner: sarsa.Sarsa, curious: bool) -> Dreamer:
     """The explorer if `curious`, and otherwise the planner."""
     n_inputs = len(learner.port.scratch.obs)
-    reach, from_here = (0.8, 0.5) if curious else (0.3, 0.1)
-    info = record(curious=curious, reach=reach * math.sqrt(n_inputs), from_here=from_here, left=0, action=0)
+    reach, length, from_here = (0.7, 150, 0.3) if curious else (0.3, 60, 0.1)
+    reach *= math.sqrt(n_inputs)
+    info = record(curious=curious, reach=reach, length=length, from_here=from_here, logged=False, left=0, action=0)
     return Dreamer(info, learner, zeros(n_inputs), zeros(n_inputs))
+
+
+@inline
+def mature(planner: sarsa.Sarsa, oldest: float) -> None:
+    """A young planner tries much and learns fast. An older one learns the values of its greedy policy, precisely.
+
+    Its age is in real steps' worth of planning. Capping it at the real steps keeps it young while data is scarce.
+    """
+    age = min(oldest, planner.info.steps / 300.0)
+    youth = 1.0 / (1.0 + (age / 600.0) ** 2)
+    planner.info.epsilon, planner.table.info.sharing = 0.004 + 0.036 * youth, 0.5 * youth
+    planner.info.optimism = 0.05 + 0.25 / (1.0 + (age / 2000.0) ** 2)
+    planner.table.info.slowest = min(7.0 + age / 150.0, 60.0)
 
 
 @inline
@@ -115,7 +128,9 @@ def practise(d: Dreamer, e: Experience, w: World, c: ending.Ending, here: Array,
             if look_up(w, d.x) > info.reach:
                 continue
             _show(d, e)
-            info.action, info.left = sarsa.begin(d.learner, d.scratch), ROLLOUT
+            info.action, info.left = sarsa.begin(d.learner, d.scratch), info.length
+            if info.logged:
+                info.action = below(d.learner.port.rng, len(d.learner.port.scratch.values))
         tried = visits(w.atlas, info.action)
         reward, terminated = _transition(d, e, w, c)
         strangeness = look_up(w, d.x) / info.reach
@@ -126,4 +141,4 @@ def practise(d: Dreamer, e: Experience, w: World, c: ending.Ending, here: Array,
         elif lost:
             reward = _value_when_lost(d, e)
         info.left = 0 if terminated or lost else info.left - 1
-        info.action = sarsa.advance(d.learner, d.scratch, reward, terminated or lost, info.left == 0, NOT_APPLIED)
+        info.action = sarsa.advance(d.learner, d.scratch, reward, terminated or lost, info.left == 0, info.action)

@@ -11,20 +11,23 @@ from onlinekrl.core.compiler import compiled
 from onlinekrl.core.experience import add_log, new_experience
 from onlinekrl.core.link import Link, send
 from onlinekrl.core.memory import Array
-from onlinekrl.core.protocol import IDLE, LARGEST_INPUT, new_port
+from onlinekrl.core.protocol import IDLE, LARGEST_INPUT, Port, new_port
 from onlinekrl.core.random import new_stream
 from onlinekrl.core.sarsa import Sarsa, new_sarsa
 from onlinekrl.core.table import new_table, value_weights
 from onlinekrl.core.world import forecast
 from onlinekrl.data.transitions import Transitions
+from onlinekrl.learners import sarsa as streaming
 from onlinekrl.learners.base import Controller, arguments
-from onlinekrl.learners.sarsa import build_dictionary
+from onlinekrl.learners.sarsa import build_dictionary, build_table
 
 MAX_PLANNING, MAX_MEMORY = 1_000_000, 1_000_000
 WIDTH_SHARE, KERNEL = 0.0375, {"threshold": 0.9, "cutoff": 0.01}
-LAM, STEP_SIZE, PATIENCE, OPTIMISM = 0.85, 0.35, 3.0, 0.3
-PLANNER = {"slowest": 20.0, "sharing": 0.0, "epsilon": 0.01}
-EXPLORER = {"slowest": 3.0, "sharing": 0.5, "epsilon": 0.05, "capacity": 128, "gamma": 0.99}
+CAPACITY = 384
+FEW_INPUTS, FINE_CAPACITY, FINE_SHARE = 2, 1024, 0.025  # With so few, most kernels are 0, and finer ones cost no time.
+LAM, STEP_SIZE, PATIENCE = 0.85, 0.35, 3.0
+SLOWEST, EPSILON, OPTIMISM = 3.0, 0.05, 0.3  # The explorer keeps these; the planner's follow `planning.mature`.
+EXPLORER_CAPACITY, EXPLORER_GAMMA = 160, 0.99
 SLICE = 400  # Imagined steps in one call of `plan`, between which the model is refined and Ctrl-C is heard.
 FITS_TO_SETTLE, SAMPLES_TO_SETTLE = 30, 300_000  # `fit` refits a log this often, or until it has seen this many steps.
 
@@ -34,13 +37,24 @@ def _think(link: Link, steps: int) -> None:
     send(link, IDLE, 0.0, False, False, steps)
 
 
-def _build_sarsa(options: dict[str, Any], n_actions: int, purpose: int) -> Sarsa:
-    dictionary = build_dictionary(options | KERNEL, WIDTH_SHARE)
-    gamma = checks.number("gamma", options["gamma"], 0.0, 1.0)
-    table = new_table(dictionary, n_actions, gamma, LAM, STEP_SIZE, PATIENCE, options["slowest"], options["sharing"])
+def _build_port(options: dict[str, Any], n_actions: int, purpose: int) -> Port:
     port = new_port(options["n_inputs"], 1, n_actions, 0)
     port.rng[:] = new_stream(checks.seed(options["seed"]), purpose)
-    return new_sarsa(port, dictionary, table, options["epsilon"], 1e300, OPTIMISM)
+    return port
+
+
+def _build_sarsa(options: dict[str, Any], n_actions: int, purpose: int, share: float = WIDTH_SHARE) -> Sarsa:
+    dictionary = build_dictionary(options | KERNEL, share)
+    gamma = checks.number("gamma", options["gamma"], 0.0, 1.0)
+    table = new_table(dictionary, n_actions, gamma, LAM, STEP_SIZE, PATIENCE, SLOWEST)
+    return new_sarsa(_build_port(options, n_actions, purpose), dictionary, table, EPSILON, 1e300, OPTIMISM)
+
+
+def _build_direct(options: dict[str, Any], n_actions: int) -> Sarsa:
+    """With the defaults of `TrueOnlineSarsa`."""
+    port, dictionary = _build_port(options, n_actions, purpose=4), build_dictionary(options)
+    table = build_table(options | {"lam": LAM, "step_size": None}, dictionary, n_actions, streaming.SHARING)
+    return new_sarsa(port, dictionary, table, streaming.EPSILON, streaming.HALF_LIFE, 1.0, overrides_last=True)
 
 
 class KernelDyna(Controller):
@@ -54,7 +68,7 @@ class KernelDyna(Controller):
         curiosity: A factor on the share of real steps spent seeking new states. With 0 the learner is greedy, after
             its first 20 steps.
         memory: The most real steps kept for the model. The oldest go first.
-        capacity: The most centres in the policy.
+        capacity: The most centres in the policy. None is 1,024 for one or two inputs, and 384 for more.
         width: The policy's kernel width in the user's units: one number, or one for each input. None finds it.
         periods: For each input, its period (2 pi for an angle in radians), or None if it does not wrap.
         seed: The seed of the learner's own random streams.
@@ -65,26 +79,28 @@ class KernelDyna(Controller):
         n_inputs: int,
         actions: Any,
         *,
-        planning: int = 400,
+        planning: int = 350,
         gamma: float = 0.99,
         curiosity: float = 1.0,
         memory: int = 10_000,
-        capacity: int = 256,
+        capacity: int | None = None,
         width: Any = None,
         periods: Any = None,
         seed: int | None = None,
     ) -> None:
         options = arguments(locals())
         options["actions"] = levels = declare_levels(actions)
-        planner = _build_sarsa(options | PLANNER, len(levels), purpose=2)
-        explorer = _build_sarsa(options | EXPLORER | ({} if width is None else {"capacity": capacity}), len(levels), 3)
+        few = checks.integer("n_inputs", n_inputs, 1, checks.MAX_INPUTS) <= FEW_INPUTS
+        sized = options if capacity is not None else options | {"capacity": FINE_CAPACITY if few else CAPACITY}
+        planner = _build_sarsa(sized, len(levels), purpose=2, share=FINE_SHARE if few else WIDTH_SHARE)
+        coarser = {"gamma": EXPLORER_GAMMA, "capacity": EXPLORER_CAPACITY if width is None else sized["capacity"]}
+        explorer = _build_sarsa(options | coarser, len(levels), purpose=3)
         core = dyna.new_dyna(
             new_port(n_inputs, levels[0].size, len(levels), checks.seed(seed)),
             new_experience(
                 n_inputs, checks.periods(periods, n_inputs), checks.integer("memory", memory, 2, MAX_MEMORY)
             ),
-            planner,
-            explorer,
+            [planner, explorer, _build_direct(sized, len(levels))],
             checks.integer("planning", planning, 1, MAX_PLANNING),
             checks.number("curiosity", curiosity, 0.0, 1e6),
         )
@@ -107,7 +123,7 @@ class KernelDyna(Controller):
         if not self.learning:
             raise RuntimeError("the learner is frozen: set learning = True before fit")
         add_log(core.experience, log)
-        core.info["first"], core.fit.info["phase"] = True, refitting.BEGIN
+        core.info["first"], core.planner.info["logged"], core.fit.info["phase"] = True, True, refitting.BEGIN
         core.info["credit"] = min(core.info["credit"], 0.0)
         if not self._info["in_episode"]:
             core.x[:] = log["before"][0]
@@ -144,7 +160,12 @@ class KernelDyna(Controller):
     @property
     def exploring(self) -> bool:
         """Whether `step` is now seeking new states, not reward."""
-        return self.learning and bool(self._core.info["exploring"])
+        return self.learning and self.trusts_model and bool(self._core.info["exploring"])
+
+    @property
+    def trusts_model(self) -> bool:
+        """False while the model is so poor that a learner of real steps alone has taken over."""
+        return not self._core.info["doubted"]
 
     @property
     def weights(self) -> Array:
