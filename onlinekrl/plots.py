@@ -8,7 +8,9 @@ from matplotlib.figure import Figure
 
 from onlinekrl import checks
 from onlinekrl.core.memory import Array
+from onlinekrl.data.transitions import Transitions
 from onlinekrl.learners.base import Controller, Learner
+from onlinekrl.learners.dyna import KernelDyna
 from onlinekrl.training import History
 
 _MOST_POINTS = 5000
@@ -71,6 +73,42 @@ def value_map(
             axes.plot(*centers[:, shown].T, "k.", ms=2)
             axes.set_ylabel(names[1])
         axes.set(title=f"{title}, and the {len(centers)} centres", xlabel=names[0])
+    return figure
+
+
+def model_trajectories(
+    agent: KernelDyna, data: Transitions, horizon: int = 50, labels: Sequence[str] | None = None
+) -> Figure:
+    """The first 5,000 recorded steps, a panel for each of the first 12 inputs, against what the model predicts.
+
+    Each prediction is given only a real state and the next `horizon` actions. `labels` names the inputs.
+    """
+    if not isinstance(agent, KernelDyna):
+        raise TypeError(f"expected a KernelDyna, not {agent!r:.80}")
+    agent._check_transitions(data)
+    horizon, data = checks.integer("horizon", horizon, 1), data[:_MOST_POINTS]
+    names = [f"input {i}" for i in range(agent.n_inputs)] if labels is None else [literal(label) for label in labels]
+    if len(names) != agent.n_inputs:
+        raise ValueError(f"labels must name each of the {agent.n_inputs} inputs, not {len(names)}")
+    ends = np.flatnonzero(data.terminated | data.truncated) + 1
+    pieces = []  # Rows of the step, the real state and the predicted one. A row of NaN lifts the pen.
+    for first, end in zip([0, *ends[:-1]], ends, strict=True):
+        for start in range(first, end, horizon):
+            stop = min(start + horizon, end)
+            real = np.vstack([data.obs[start], data.next_obs[start:stop]])
+            piece = np.c_[np.arange(start, stop + 1), real, agent.simulate(real[0], data.actions[start:stop])]
+            pieces += [piece, np.full_like(piece[:1], np.nan)]
+    steps, real, predicted = np.hsplit(np.vstack(pieces), [1, 1 + agent.n_inputs])
+    shown = min(agent.n_inputs, 12)
+    figure = Figure(figsize=(7, 1.2 + 1.4 * shown), layout="constrained")
+    panels = figure.subplots(shown, sharex=True, squeeze=False)[:, 0]
+    for i, axes in enumerate(panels):
+        axes.plot(steps, real[:, i], label="real")
+        low, high = axes.get_ylim()  # A prediction that runs away must not flatten the real curve.
+        axes.plot(steps, predicted[:, i], "--", label=f"predicted, up to {horizon} steps ahead")
+        axes.set(ylabel=names[i], ylim=(low - 0.2 * (high - low), high + 0.2 * (high - low)))
+    panels[-1].set_xlabel("steps")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     return figure
 
 
