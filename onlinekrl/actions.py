@@ -64,6 +64,8 @@ def cut(bounds: Bounds, levels: int) -> Array:
 def level_indices(levels: Array, actions: Any) -> Array:
     """The index among `levels` of each row of `actions`, which may have been through float32."""
     table, given = np.reshape(levels, (len(levels), -1)), checks.floats("actions", actions).reshape(len(actions), -1)
+    if not given.shape[1]:
+        raise ValueError("the data has no actions, which a controller needs: name the action's column, or pass them")
     if given.shape[1] != table.shape[1]:
         raise ValueError(f"expected {table.shape[1]} numbers in an action, but got {given.shape[1]}")
     indices, least = np.zeros(len(given), np.int16), np.full(len(given), np.inf)
