@@ -173,6 +173,22 @@ def test_by_default_a_fast_loop_keeps_its_controller_for_longer():
         assert agent.has_policy == handed_over
 
 
+def test_a_controller_that_uses_every_action_is_not_replaced_without_exploration():
+    agent = KLSPI(2, LEVELS, controller=pd, epsilon=0.0, seed=0)
+    krl.train(agent, integrator(), 6000, seed=0)
+    result = agent.refit()
+    assert result.unexplored and "see epsilon" in str(result) and not (result.missing_actions or agent.has_policy)
+
+
+def test_the_users_own_exploration_counts(log):
+    agent = KLSPI(2, LEVELS, controller=pd, epsilon=0.0, refit_every=None)
+    for t in range(len(log)):
+        if t % 100 == 0:
+            agent.start(log.obs[t])
+        agent.step(log.next_obs[t], log.rewards[t], applied=log.actions[t])
+    assert not agent.refit().unexplored and agent.has_policy
+
+
 def test_a_controller_is_not_replaced_by_a_fit_that_knows_nothing():
     untried = KLSPI(2, LEVELS, controller=lambda x: 1.0, epsilon=0.0, refit_every=100)
     feed(untried, 300)

@@ -36,6 +36,8 @@ class FitResult:
     """The ridge of the last iteration, for each sample."""
     scores: tuple[float, ...] = ()
     """What `score` returned for each iteration, if it was given."""
+    unexplored: bool = False
+    """Whether a controller stays in charge because the memory holds too few departures from it."""
 
     @property
     def converged(self) -> bool:
@@ -51,6 +53,8 @@ class FitResult:
         text = f"{'converged' if self.converged else 'did not converge'} in {self.iterations} iterations"
         if not self.converged:
             text += f" ({self.changes[-1]:.2%} of next actions still changing)"
+        if self.unexplored:
+            text += "; the controller stays in charge, since too few actions have departed from it (see epsilon)"
         return text + (f"; the data lacks the actions {list(self.missing_actions)}" if self.missing_actions else "")
 
 

@@ -89,6 +89,7 @@ def new_collector(port: Port, kind: int, period: Array, capacity: int, memory: i
         epsilon=0.0,
         action=0,
         stored=0,
+        departures=0,  # Actions that were drawn at random, or applied, in place of the controller's.
         until_refit=NEVER,
         between_episodes=False,
         has_policy=False,
@@ -128,7 +129,11 @@ def _choose(s: Collector, x: Array) -> int:
     """Explore around the policy or the controller, and make x the state that the next transition starts from."""
     info, rng = s.info, s.port.rng
     if info.has_controller and not info.has_policy:
-        action = below(rng, len(s.scratch.scores)) if uniform(rng) < info.epsilon else call_back(rng, CONTROLLER)
+        if uniform(rng) < info.epsilon:
+            action = below(rng, len(s.scratch.scores))
+            info.departures += 1
+        else:
+            action = call_back(rng, CONTROLLER)
     elif info.count and not info.has_policy and uniform(rng) < _PERSISTENCE:
         action = info.action  # Every reward so far was the same. Held actions go further afield than jittering ones.
     else:
@@ -168,6 +173,7 @@ def advance(s: Collector, x: Array, reward: float, terminated: bool, truncated: 
     """The last action led to x."""
     info, values = s.info, s.scratch.values
     taken = info.action if applied == NOT_APPLIED else applied
+    info.departures += taken != info.action
     _evaluate(s, x)
     target = reward if terminated else reward + info.gamma * values[best(values)]
     s.port.info.td_error = target - s.pending.values[taken]

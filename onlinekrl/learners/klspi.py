@@ -1,5 +1,6 @@
 """Kernel least-squares policy iteration (Xu, Hu and Lu 2007). docs/papers/xu2007.md lists our departures."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from onlinekrl.learners.base import Controller, arguments
 from onlinekrl.learners.least_squares import LONGEST_WAIT, LeastSquares
 
 APPRENTICESHIP = 400.0  # Time scales of the plant for which a controller keeps control, under automatic refits.
+DEPARTURES = 20  # For each action, the departures from a controller that the memory must hold to replace it.
 
 
 class KLSPI(LeastSquares, Controller):
@@ -148,7 +150,8 @@ class KLSPI(LeastSquares, Controller):
         """Fit now to the transitions in memory.
 
         A fit that tells no actions apart, as when every reward was the same, does not replace a policy. A controller
-        stays in charge until a fit has converged with every action tried.
+        stays in charge until a fit has converged with every action tried, and the memory holds enough departures from
+        it: its own choices alone say nothing of what another action would have done.
         """
         return self._refit(max_iterations, 0.0)
 
@@ -157,17 +160,19 @@ class KLSPI(LeastSquares, Controller):
         info, memory, size = self._core.info, self._remembered(), len(self._core.memory.rewards)
         with self._fitting(False, 0) as advance:
             problem, in_charge = Problem(memory, self._settings), info["has_controller"] and not self.has_policy
+            departures = info["departures"] * min(len(memory.rewards) / max(self.n_steps, 1), 1.0)
+            unexplored = in_charge and departures < DEPARTURES * len(self._levels)
             early = in_charge and self.n_steps < time_scales * problem.time_scale
             solution, result = self._iterate(problem, 1 if early else max_iterations, advance)
             if solution.weights.any() or not self.has_policy:
                 self._install(solution)
-            if in_charge and (early or result.missing_actions or not result.converged):
+            if in_charge and (early or unexplored or result.missing_actions or not result.converged):
                 info["has_policy"] = False
             if len(memory.rewards) > (
                 kept := size - min(self._wait() or LONGEST_WAIT, size // 2)
             ):  # Make room until the next.
                 self._remember(memory, problem.thinned(solution.points, kept))
-        return result
+        return dataclasses.replace(result, unexplored=bool(unexplored))
 
     def _iterate(
         self,
