@@ -64,3 +64,17 @@ def test_a_failure_is_named_and_writes_nothing(capsys, log, arguments, message):
     assert main(["fit", "rig.csv", *COLUMNS, *arguments]) == 1
     assert message in capsys.readouterr().err
     assert (list(log.parent.iterdir()), log.read_bytes()) == ([log], before)
+
+
+def test_levels_that_leave_no_choice_are_refused(capsys, log):
+    assert main(["fit", "rig.csv", *COLUMNS, "--levels", "-12,0,12", "--nearest"]) == 1
+    assert "every action in the logs is 0.0, once rounded to --levels" in capsys.readouterr().err
+    assert list(log.parent.iterdir()) == [log]
+
+
+def test_info_says_what_was_fitted(capsys):
+    report = fit(capsys, "rig.csv", *COLUMNS)
+    assert main(["info", report["saved"], "--json"]) == 0
+    info = json.loads(capsys.readouterr().out)
+    assert (info["has_policy"], info["transitions_in_memory"]) == (True, 980)
+    assert (info["centers"], info["gamma_in_use"]) == (report["centers"], report["gamma"])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onlinekrl import Transitions
+from onlinekrl import KLSPI, KLSTD, Transitions
 
 CLEAN = "pos,vel,u,r\n0.5,-1.25,1,-0.5\n0.25,2,0,-0.25\n-0.001,1500.5,-1,-0.75\n3,4,1,-3\n"
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -99,7 +99,7 @@ def test_commas_that_may_be_thousands_are_not_guessed(read):
 def test_encodings(read):
     assert len(read(counted(3, note=["é"] * 3), saved_as="cp1252")) == 2
     assert len(read(CLEAN, saved_as="utf-16", encoding="utf-16")) == 3
-    with pytest.raises(ValueError, match="give its encoding"):
+    with pytest.raises(ValueError, match=r"csv is not utf-8 text: [ -~]*give its encoding, such as utf-16$"):
         read(CLEAN, saved_as="utf-16")
 
 
@@ -131,6 +131,11 @@ def test_a_terminal_flag_stands_in_the_row_of_the_reward(read):
         ({}, {"truncated": lambda c: c["pos"] == 2}),
         ({"t": [0, 0.1, 0.21, 0.41, 0.5]}, {"time": "t"}),
         ({"t": [0, 1, 2, 0, 1]}, {"time": "t"}),
+        *(({name: [0, 1, 2, 9, 10]}, {}) for name in ("t", "T", "Time (s)", "timestamp", "time_ms")),
+        ({"t": ["00:00.0", "00:00.1", "00:00.2", "00:05.0", "00:05.1"]}, {"max_gap": 0.15}),
+        ({"t": ["59:59.8", "59:59.9", "00:00.0", "00:05.0", "00:05.1"]}, {}),
+        ({"t": ["59:58", "59:59", "00:00", "00:05", "00:06"]}, {"max_gap": 1}),
+        ({"t": ["23:58", "23:59", "00:00", "00:05", "00:06"]}, {"max_gap": 60}),
         ({"t": [0, 0, 0, 5, 6]}, {"time": "t", "max_gap": 1}),
         ({"t": [f"9:00:{s}" for s in ("00", "00.5", "01", "03", "03.5")]}, {"time": "t"}),
         ({"t": [f"2024-02-01T09:00:{s}Z" for s in ("00", "00.5", "01", "03", "03.5")]}, {"time": "t"}),
@@ -147,6 +152,34 @@ def test_episodes_are_not_joined(read, columns, options):
 
 def test_an_end_column_can_be_ignored(read):
     assert len(read(counted(4, episode=range(4), done=[1] * 4), episode=False, terminated=False)) == 3
+
+
+def test_a_temperature_is_not_a_time_and_a_time_can_be_ignored(read):
+    assert len(read(counted(5, T=[20.0, 20.3, 20.1, 21.9, 21.8]))) == 4
+    assert len(read(counted(5, t=[0, 1, 2, 9, 10]), time=False)) == 4
+
+
+def test_jitter_does_not_end_episodes_and_wilder_stamps_are_reported(read):
+    ticks, late = 0.1 * np.arange(1000) + 5.0 * (np.arange(1000) // 100), np.random.default_rng(0).random(1000)
+    assert read(counted(1000, t=ticks + 0.07 * late)).n_episodes == 10
+    with pytest.warns(UserWarning) as caught:
+        read(counted(1000, t=ticks + 0.15 * late))
+    assert "column 't' is uneven" in str(caught[0].message)
+
+
+def test_runs_that_nothing_marks_are_reported(read):
+    with pytest.warns(UserWarning, match="one run, but the state jumps at 2 rows: 32, 62"):
+        read(counted(90, pos=np.arange(90) % 30))
+
+
+def test_prediction_needs_no_actions(read):
+    data = read(counted(9), action=None)
+    for batch in (data[:5].merge(data[5:]), Transitions(data.obs, None, data.rewards, data.next_obs)):
+        critic = KLSTD(2, gamma=0.0)
+        critic.fit(batch)
+        assert critic.values([3, 0]) == pytest.approx(23, abs=0.01)
+        with pytest.raises(ValueError, match="has no actions"):
+            KLSPI(2, 3).fit(batch)
 
 
 def test_whole_transitions_in_each_row(read):
@@ -192,6 +225,9 @@ def test_actions_are_rounded_only_on_request(read):
         (counted(1), {}, "holds no transition"),
         (counted(0), {}, "no rows below its header"),
         ("\n", {}, "is empty"),
+        (CLEAN, {"state": "pos, vel"}, r"pass a list: \['pos', 'vel'\]"),
+        (CLEAN, {"state": ["pos", "U"]}, "column 'u' is the action"),
+        (CLEAN, {"max_gap": 1}, "needs a time column"),
         (CLEAN, {"nearest": True}, "needs the levels"),
         (CLEAN, {"reward_row": "last"}, "reward_row must be"),
     ],

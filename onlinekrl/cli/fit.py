@@ -1,7 +1,7 @@
 """Fit a controller to a CSV log by kernel least-squares policy iteration, and save it.
 
-A row holds a state, the action applied in it, and the reward. Columns called episode, terminated and truncated are
-used without being named.
+A row holds a state, the action applied in it, and the reward. Columns called episode, terminated and truncated, and
+t, time or timestamp, are used without being named.
 
 examples:
   onlinekrl fit rig.csv --state pos,vel --action u --reward r
@@ -57,7 +57,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--episode", type=_column, metavar="COLUMN", help="a label that changes between episodes ('' for none)")
     add("--terminated", type=_column, metavar="COLUMN", help="flags a terminal state ('' for none)")
     add("--truncated", type=_column, metavar="COLUMN", help="flags the last row of a run cut short ('' for none)")
-    add("--time", metavar="COLUMN", help="a time; a gap in it ends an episode")
+    add("--time", type=_column, metavar="COLUMN", help="a time; a gap in it ends an episode ('' for none)")
     add("--max-gap", type=float, metavar="T", help="the longest time step that is no gap (default 1.5 x the median)")
     add("--levels", type=numbers, metavar="A,B", help="the actions' values (default: those in the logs)")
     add("--nearest", action="store_true", help="round each logged action to the nearest of --levels")
@@ -85,6 +85,9 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     for note in notes:
         print("onlinekrl: warning:", note, file=sys.stderr)
     data = Transitions.merge(*logs)
+    if (data.actions == data.actions[0]).all():
+        rounded = ", once rounded to --levels (are they in the logs' units?)" if args.nearest else ""
+        raise ValueError(f"every action in the logs is {data.actions[0]}{rounded}, so there is no choice to learn")
     levels = _whole(_found_levels(data) if args.levels is None else np.array(args.levels))
     agent = KLSPI(data.n_inputs, levels, **{"seed": args.seed} | dict(args.set))
     result = agent.fit(data, args.max_iterations, progress=False if args.quiet else None)

@@ -11,7 +11,8 @@ from onlinekrl.data.table import Table
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
-GAP = 1.5  # A time step this many times the median has lost at least one sample.
+GAP = 1.5  # A time step this many times the median has lost at least one sample, unless the stamps jitter.
+JUMP = 5.0  # A move this many times the usual and its neighbours is no step of the plant.
 
 
 class Columns:
@@ -35,7 +36,7 @@ class Log:
 
     def values(self, what: str, sources: Sequence[Any], needed: Mask | bool = True) -> Floats:
         """Columns, or functions of them, side by side. A cell may be empty in a row where it is not `needed`."""
-        parts = []
+        parts = [np.empty((len(self.table), 0))]
         for source in sources:
             if isinstance(source, str):
                 parts.append(self._numbers(source, needed))
@@ -61,7 +62,7 @@ class Log:
     def on_time(self, name: str, max_gap: float | None, follows: Mask) -> Mask:
         """Whether each row but the last is one sample before the next. `follows` marks the pairs still in question."""
         times = self.table.seconds(name)
-        self._unreadable(name, np.isnan(times), "a time")
+        self._unreadable(name, np.isnan(times), "a time (name another column as the time, or none)")
         steps = np.diff(times)
         known = steps[follows & np.isfinite(steps)]
         if np.count_nonzero(known < 0) > np.count_nonzero(known > 0):
@@ -74,7 +75,17 @@ class Log:
                 f"{self.table.path}: most rows repeat the time before them in column {name!r}, so the sample time is"
                 " unknown; give the longest step that is not a gap as the maximum gap"
             )
-        return (steps > 0) & (steps <= GAP * usual)
+        # A late stamp makes one step long and the next as short, so the shortest step measures the jitter.
+        jitter = 1.0 - known[known > 0].min() / usual if known.size else 0.0
+        on_time = (steps > 0) & (steps <= min(max(1.0 + 1.25 * jitter, GAP), 1.9) * usual)
+        brief = np.append(follows & ~on_time & (np.abs(steps) < 3.0 * usual), False)
+        if brief.sum() > max(len(known) / 100, 3):
+            warnings.warn(
+                f"{self.table.path}: column {name!r} is uneven, which ends an episode after {self._listed(brief)}."
+                f" If no samples were lost there, give a maximum gap above the usual step of {usual:g}",
+                stacklevel=4,
+            )
+        return on_time
 
     def snapped(self, actions: Floats, levels: ArrayLike, nearest: bool, needed: Mask) -> Floats:
         """The level nearest to each action. Unless `nearest`, an action must be its level, to six digits."""
@@ -109,6 +120,21 @@ class Log:
         if lone.any():
             message = f"{self.table.path}: an episode of one row has no transition, so nothing was taken from"
             warnings.warn(f"{message} {self._listed(lone)}", stacklevel=4)
+
+    def report_jumps(self, obs: Floats, follows: Mask) -> None:
+        """Warn if a log with nothing to mark its episodes looks like several runs, one after the other."""
+        moves = np.pad(np.abs(np.diff(obs, axis=0))[follows], ((1, 1), (0, 0)))
+        if len(moves) < 20:
+            return
+        usual = np.maximum(np.maximum(moves[:-2], moves[2:]), np.percentile(moves, 90, axis=0))
+        jumps = np.zeros(len(obs), dtype=np.bool_)
+        jumps[1:][follows] = ((moves[1:-1] > JUMP * usual) & (usual > 0.0)).any(axis=1)
+        if jumps.any():
+            warnings.warn(
+                f"{self.table.path} is read as one run, but the state jumps at {self._listed(jumps)}."
+                " If new runs begin there, name an episode, time or truncated column",
+                stacklevel=4,
+            )
 
     def _numbers(self, name: str, needed: Mask | bool) -> Floats:
         values = self.table.numbers(name)

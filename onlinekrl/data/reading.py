@@ -1,6 +1,7 @@
 """The work of `Transitions.from_csv`, which documents the options."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from onlinekrl.data.log import Log
 from onlinekrl.data.table import Table
+
+_TIME = re.compile(r"(t|time|time[ _]?stamp|date[ _/]?time)(?:[ _](?:s|ms|sec)| ?[(\[].*[)\]])?", re.IGNORECASE)
 
 
 def read_log(
@@ -20,7 +23,7 @@ def read_log(
     episode: Any,
     terminated: Any,
     truncated: Any,
-    time: str | None,
+    time: Any,
     max_gap: float | None,
     reward_row: str,
     levels: ArrayLike | None,
@@ -36,9 +39,10 @@ def read_log(
         raise ValueError("with next_state, each row is a whole transition, so reward_row must be 'same'")
     if nearest and levels is None:
         raise ValueError("rounding actions to the nearest level needs the levels")
-    if max_gap is not None and (time is None or not max_gap > 0):
-        raise ValueError("the maximum gap must be positive, and needs a time column")
-    state, action, reward = _sources("state", state), _sources("action", action), _sources("reward", reward)
+    if max_gap is not None and not max_gap > 0:
+        raise ValueError("the maximum gap must be positive")
+    state, reward = _sources("state", state), _sources("reward", reward)
+    action = [] if action is None else _sources("action", action)
     next_state = [] if next_state is None else _sources("next_state", next_state)
     named = [*state, *action, *reward, *next_state, episode, terminated, truncated, time]
     names = [name for name in named if isinstance(name, str)]
@@ -48,7 +52,13 @@ def read_log(
     table = Table(path, names, decimal, encoding)
     if not len(table):
         raise ValueError(f"{table.path} has no rows below its header")
+    if both := _positions(table, state) & _positions(table, action):
+        raise ValueError(f"column {table.header[min(both)]!r} is the action, so it cannot be part of the state too")
     episode, terminated, truncated = _end_columns(table, names, episode, terminated, truncated)
+    if time is None and not next_state:
+        time = _time_column(table, names)
+    if max_gap is not None and not time:
+        raise ValueError("the maximum gap needs a time column")
     log = Log(table)
     terminal = log.flags(terminated)
     follows = ~(terminal | log.flags(truncated))[:-1]  # Does row i + 1 continue row i?
@@ -76,6 +86,8 @@ def read_log(
     if not rows.size:
         raise ValueError(f"{table.path} holds no transition: no two usable rows follow each other in one episode")
     log.report_unused(acts | np.roll(follows, 1))
+    if time is None and episode is None and terminated is None and truncated is None and not next_state:
+        log.report_jumps(obs, follows[:-1])
     next_obs = obs[rows + follows[rows]] if reached is None else reached[rows]
     goes_on = follows & np.roll(acts, -1)
     return obs[rows], actions[rows], rewards[rows + late], next_obs, terminal[rows + late], ~goes_on[rows]
@@ -86,6 +98,25 @@ def _sources(what: str, given: Any) -> list[Any]:
     if not sources or not all(isinstance(source, str) or callable(source) for source in sources):
         raise TypeError(f"{what} must be a column's name, a function of the columns, or a list of those: got {given!r}")
     return sources
+
+
+def _positions(table: Table, sources: list[Any]) -> set[int]:
+    return {table.position(source) for source in sources if isinstance(source, str)}
+
+
+def _time_column(table: Table, names: list[str]) -> str | None:
+    """The first unused column whose name says that it is the time, since ignoring it would join episodes."""
+    taken = _positions(table, names)
+    for position, name in enumerate(table.header):
+        if position in taken or not (match := _TIME.fullmatch(name)):
+            continue
+        if match[1] != "T":
+            return name
+        steps = np.diff(table.seconds(name))  # A capital T is as often a temperature, which does not tick.
+        steps = steps[np.isfinite(steps)]
+        if steps.size and np.mean(np.abs(steps - np.median(steps)) < 0.5 * np.median(steps)) >= 0.75:
+            return name
+    return None
 
 
 def _end_columns(table: Table, names: list[str], episode: Any, terminated: Any, truncated: Any) -> list[Any]:

@@ -39,15 +39,24 @@ class Table:
             )
         with open(path, encoding=encoding, errors="backslashreplace") as file:
             head, rest = list(itertools.islice(file, HEADER_LINES)), file.read()
+        label = encoding.removesuffix("-sig")
         top, self._separator, self.header = _find_header(head, names)
         if not self.header:
             raise ValueError(f"{self.path} is empty")
+        for name in names:
+            parts = [part.strip() for part in name.split(",")]
+            if not self.has(name) and all(map(self.has, parts)):
+                raise ValueError(f"{self.path}: there is no column {name!r}; for several columns, pass a list: {parts}")
         if not any(self.has(name) for name in names):
+            if "\0" in head[0]:
+                raise ValueError(
+                    f"{self.path} is not {label} text: save it as CSV, or give its encoding, such as utf-16"
+                )
             raise ValueError(
                 f"{self.path}: no header with the columns {_listed(names)} was found. The likeliest is row {top + 1}:"
-                f" {_listed(self.header)}. If that looks garbled, the file is not in {encoding}: give its encoding"
+                f" {_listed(self.header)}. If that looks garbled, the file is not {label} text: give its encoding"
             )
-        named = [self._position(name) for name in names]
+        named = [self.position(name) for name in names]
         # A header of our own, one cell wider, gives the surplus of an overlong row a column to land in.
         width = len(self.header)
         body = "".join([self._separator.join(map(str, range(width + 1))), "\n", *head[top + 1 :], rest])
@@ -73,7 +82,7 @@ class Table:
         return _key(name) in map(_key, self.header)
 
     def blank(self, name: str) -> NDArray[np.bool_]:
-        return ~self._filled[self._position(name)]
+        return ~self._filled[self.position(name)]
 
     def cell(self, name: str, index: int) -> str:
         return str(self._cells(name).iloc[index])
@@ -95,9 +104,10 @@ class Table:
         return _clock(_text(cells))
 
     def _cells(self, name: str) -> pd.Series:
-        return self._frame.iloc[:, self._position(name)]
+        return self._frame.iloc[:, self.position(name)]
 
-    def _position(self, name: str) -> int:
+    def position(self, name: str) -> int:
+        """The index of the one column of this name."""
         found = [i for i, cell in enumerate(self.header) if cell == name]
         found = found or [i for i, cell in enumerate(self.header) if _key(cell) == _key(name)]
         if not found:
@@ -205,6 +215,8 @@ def _clock(text: pd.Series) -> NDArray[np.float64]:
     sample = _sample(text)
     if sample.str.contains(r":\d\d,\d").any():
         text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+    if sample.str.fullmatch(r"\d+:\d\d(?:[.,]\d+)?").mean() >= 0.5:
+        return _short_clock(text)
     if sample.str.fullmatch(r"\d+:\d\d:\d\d(?:[.,]\d+)?").mean() >= 0.5:
         return pd.to_timedelta(text, errors="coerce").dt.total_seconds().to_numpy()
     if np.isfinite(_dates(sample, "ISO8601")).mean() >= 0.5:
@@ -215,6 +227,15 @@ def _clock(text: pd.Series) -> NDArray[np.float64]:
     times, unlike_first = readings[dayfirst].copy(), np.isnan(readings[dayfirst])
     times[unlike_first] = _dates(text[unlike_first], "mixed", dayfirst)
     return times
+
+
+def _short_clock(text: pd.Series) -> NDArray[np.float64]:
+    """Minutes and seconds, as in a spreadsheet's mm:ss.0; or hours and minutes, if every cell can be read so."""
+    large, small = text.str.extract(r"^(\d+):([0-5]\d(?:\.\d+)?)$").to_numpy(dtype=np.float64).T
+    unit, turn = (1.0, 3600.0) if (large > 23).any() or text.str.contains(".", regex=False).any() else (60.0, 86400.0)
+    times = unit * (60.0 * large + small)
+    wraps = np.abs(np.diff(times, prepend=np.nan) + turn) < turn / 12  # The clock came round to zero.
+    return times + turn * np.cumsum(wraps)
 
 
 def _dates(text: pd.Series, form: str | None, dayfirst: bool = False) -> NDArray[np.float64]:

@@ -19,6 +19,7 @@ class Transitions:
     Attributes:
         obs, next_obs: Floats, `(n, n_inputs)`. A 1-D argument is `n` values of a single input.
         actions: Floats, `(n,)`, or `(n, n_actuators)` for several actuators. The values applied, never indices.
+            An argument of None, which is enough for prediction, gives the shape `(n, 0)`.
         rewards: Floats, `(n,)`.
         terminated: Booleans, `(n,)`. `next_obs[i]` is a terminal state, whose value is zero.
         truncated: Booleans, `(n,)`. The record breaks off after step `i`, though the plant could have gone on. It is
@@ -32,7 +33,7 @@ class Transitions:
     def __init__(
         self,
         obs: ArrayLike,
-        actions: ArrayLike,
+        actions: ArrayLike | None,
         rewards: ArrayLike,
         next_obs: ArrayLike,
         terminated: ArrayLike | None = None,
@@ -41,7 +42,8 @@ class Transitions:
         self.obs = _table("obs", obs)
         n, n_inputs = self.obs.shape
         self.next_obs = _table("next_obs", next_obs, n, n_inputs)
-        applied = _table("actions", actions, n)
+        absent = actions is None or getattr(actions, "shape", None) == (n, 0)
+        applied = np.empty((n, 0)) if absent else _table("actions", actions, n)
         self.actions = applied[:, 0] if applied.shape[1] == 1 else applied
         self.rewards = _table("rewards", rewards, n, 1)[:, 0]
         self.terminated = _flags("terminated", terminated, n)
@@ -53,14 +55,14 @@ class Transitions:
         cls,
         path: str | os.PathLike[str],
         state: Source | Sequence[Source],
-        action: Source | Sequence[Source],
-        reward: Source,
+        action: Source | Sequence[Source] | None = None,
+        reward: Source | None = None,
         *,
         next_state: Source | Sequence[Source] | None = None,
         episode: str | Literal[False] | None = None,
         terminated: Source | Literal[False] | None = None,
         truncated: Source | Literal[False] | None = None,
-        time: str | None = None,
+        time: str | Literal[False] | None = None,
         max_gap: float | None = None,
         reward_row: Literal["same", "next"] = "same",
         levels: ArrayLike | None = None,
@@ -73,14 +75,16 @@ class Transitions:
 
         Args:
             state, action, reward: Column names, in any letter case, or functions of whole columns such as
-                `lambda c: -abs(c["pos"])`. A row's action is the one applied in that row's state.
+                `lambda c: -abs(c["pos"])`. A row's action is the one applied in that row's state. A log
+                for prediction needs no action.
             next_state: For a file with a whole transition in each row, the state reached.
             episode: A column whose label changes between episodes.
             terminated, truncated: Flags on an episode's last row: a terminal state, or merely the end of the record.
                 These two and `episode` default to a column of that very name, if there is one. `False` ignores it.
-            time: A column of numbers, dates or clock times. A gap in it ends an episode.
+            time: A column of numbers, dates or clock times. A gap in it ends an episode. It defaults to a column
+                called t, time or timestamp, if there is one. `False` ignores it.
             max_gap: The longest step that is not a gap, in the column's units or seconds. By default, 1.5 times the
-                median step.
+                median step, or up to 1.9 times if the stamps jitter.
             reward_row: `"same"` if the reward and `terminated` of a step stand beside its action, or `"next"` if they
                 stand a row later, beside the state reached.
             levels: The values that the action may take. Any other is a bad cell, unless `nearest` rounds it.
@@ -177,7 +181,7 @@ class Transitions:
         return Transitions(*(np.concatenate([getattr(part, field) for part in (self, *others)]) for field in _FIELDS))
 
 
-def _table(name: str, values: ArrayLike, n: int | None = None, width: int | None = None) -> NDArray[np.float64]:
+def _table(name: str, values: Any, n: int | None = None, width: int | None = None) -> NDArray[np.float64]:
     """A finite `(n, width)` copy of `values`."""
     try:
         table = np.array(values, dtype=np.float64, order="C")
