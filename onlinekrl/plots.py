@@ -90,7 +90,7 @@ def model_trajectories(
     names = [f"input {i}" for i in range(agent.n_inputs)] if labels is None else [literal(label) for label in labels]
     if len(names) != agent.n_inputs:
         raise ValueError(f"labels must name each of the {agent.n_inputs} inputs, not {len(names)}")
-    ends = np.flatnonzero(data.terminated | data.truncated) + 1
+    ends: list[int] = (np.flatnonzero(data.terminated | data.truncated) + 1).tolist()
     pieces = []  # Rows of the step, the real state and the predicted one. A row of NaN lifts the pen.
     for first, end in zip([0, *ends[:-1]], ends, strict=True):
         for start in range(first, end, horizon):
