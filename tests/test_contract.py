@@ -141,6 +141,17 @@ def test_bad_input_is_named_and_changes_nothing(case, obs, reward, error, messag
     agent.step(HERE, 0.0)
 
 
+def test_a_misplaced_argument_or_an_assigned_option_is_refused(case):
+    agent = case()
+    agent.start(HERE)
+    for flags in ((3.0, False), (False, {}), ("False", False)):
+        with pytest.raises(TypeError, match="True or False"):
+            agent.step(HERE, 0.0, *flags)
+    with pytest.raises(AttributeError):
+        agent.gamma = 0.5
+    agent.step(HERE, 0.0, np.False_, 0)
+
+
 def test_a_bad_applied_action_is_named_and_changes_nothing(controller):
     agent = trained(controller)
     before = fingerprint(agent)

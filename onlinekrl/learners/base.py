@@ -59,6 +59,8 @@ class Learner:
         After `terminated` or `truncated` (a time limit) that action is not to be applied, and `start` must come next.
         Pass `applied` if another action than the one last returned reached the plant.
         """
+        if terminated is not False or truncated is not False:
+            _check_flags(terminated, truncated)
         if applied is not None:
             self._set_applied(applied)
         try:
@@ -137,6 +139,11 @@ class Learner:
         functions = [name for name in self._options if name not in options]
         checkpoint.write(path, checkpoint.Snapshot(type(self).__name__, options, functions, self._arrays()))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in getattr(self, "_options", ()) and not hasattr(type(self), name):
+            raise AttributeError(f"{name} is fixed when a learner is built: pass {name}= to {type(self).__name__}")
+        super().__setattr__(name, value)
+
     def __reduce__(self) -> Any:
         return _rebuild, (type(self), self._options, self._arrays())
 
@@ -176,7 +183,7 @@ class Learner:
         if array.ndim == 0:
             array = array.reshape(1)
         if array.ndim > 2 or array.shape[-1] != expected:
-            found = array.shape[-1] if array.ndim <= 2 else f"an array of shape {array.shape}"
+            found = array.size if array.ndim == 1 else f"an array of shape {array.shape}"
             raise ValueError(f"expected {expected} numbers in an observation, but got {found}")
         return array
 
@@ -270,6 +277,12 @@ class Controller(Learner):
         array = checks.floats("the observation", observation)
         is_labels = self.n_inputs == 1 and array.ndim == 1 and (len(array) > 1 or episode_start is not None)
         return np.asarray(self.act(array[:, None] if is_labels else array)), state
+
+
+def _check_flags(*flags: Any) -> None:
+    for flag in flags:
+        if type(flag) is not np.bool_ and flag not in (False, True):
+            raise TypeError(f"terminated and truncated must each be True or False, not {flag!r:.40}")
 
 
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
