@@ -115,6 +115,34 @@ def test_one_wild_reading_does_not_stretch_the_widths(log):
     assert_allclose(fitted(changed(log, obs=obs)).widths, fitted(log).widths, rtol=0.02)
 
 
+@pytest.mark.parametrize(("rows", "size"), [([150], 20.0), ([150, 151, 152], -999.9), (range(50, 2000, 300), 999.9)])
+def test_rare_glitches_are_left_out_and_named(log, rows, size):
+    rows, obs, next_obs, rewards = np.array(rows), log.obs.copy(), log.next_obs.copy(), log.rewards.copy()
+    obs[rows, 0], next_obs[rows - 1, 0], rewards[rows] = size, size, -abs(size)
+    data, touched = changed(log, obs=obs, next_obs=next_obs, rewards=rewards), np.union1d(rows - 1, rows)
+    clean = log[np.delete(np.arange(len(log)), touched)]
+    for make in (lambda: KLSPI(2, LEVELS), lambda: krl.KLSTD(2)):
+        agent, reference = make(), make()
+        result = agent.fit(data)
+        assert result.left_out == tuple(touched) and "wild reading: " in str(result)
+        assert not reference.fit(clean).oddities
+        assert_array_equal(agent.values(log.obs), reference.values(log.obs))
+
+
+def test_a_rare_penalty_is_kept_but_not_expected_at_every_step(log):
+    agent = KLSPI(2, LEVELS)
+    result = agent.fit(changed(log, rewards=np.where(np.arange(2000) == 150, -50.0, log.rewards)))
+    assert (result.left_out, result.rare_rewards) == ((), (150,))
+    assert_allclose(agent.prior, -50.0)
+
+
+def test_a_rare_but_real_excursion_is_kept(log):
+    x = np.append(0.0, 30.0 * 0.8 ** np.arange(25))
+    path = np.column_stack([x, np.zeros(26)])
+    kicked = Transitions.merge(*[log] * 5, Transitions(path[:-1], np.zeros(25), -x[1:], path[1:]))
+    assert not KLSPI(2, LEVELS).fit(kicked).left_out
+
+
 def test_hours_at_rest_do_not_hide_the_transients(log):
     noise = np.random.default_rng(0).normal(0, 1e-4, (100_001, 2))
     rest = Transitions(noise[:-1], np.zeros(100_000), -np.abs(noise[1:, 0]), noise[1:])

@@ -93,10 +93,13 @@ def coupling(ridge: float, n_centers: int) -> float:
     return min(max(1.0 - ridge / (1e-3 * min(n_centers / 40.0, 1.0)), 0.8), 1.0 - 1e-6)
 
 
-def prior(option: str | float, rewards: Array, live: Array, gamma: float) -> tuple[float, float]:
-    """The value far from the data, and a positive span that covers it and every return that these rewards allow."""
+def prior(option: str | float, rewards: Array, live: Array, rare: Array, gamma: float) -> tuple[float, float]:
+    """The value far from the data, and a positive span that covers it and every return that these rewards allow.
+
+    A reward that is `rare` is taken to come once, and not at every step.
+    """
     endless = 1.0 / (1.0 - gamma) if gamma < 1.0 else len(live) / max(int((~live).sum()), 1)
-    returns = np.where(live, endless * rewards, rewards)
+    returns = np.where(live & ~rare, endless * rewards, rewards)
     lowest, highest = float(returns.min()), float(returns.max())
     mean = float(rewards.mean()) / (1.0 - gamma * float(live.mean()) or 1.0 / endless)
     named = {"pessimistic": lowest, "optimistic": max(highest, 0.0), "mean": mean}

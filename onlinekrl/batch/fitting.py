@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.batch import ald, defaults
-from onlinekrl.batch.iteration import Iterate, policy_iteration
+from onlinekrl.batch import ald, defaults, glitches
+from onlinekrl.batch.iteration import FitResult, Iterate, policy_iteration
 from onlinekrl.batch.kernels import Kernel, KernelBasis, chunks
 from onlinekrl.batch.lstd import BlockEvaluator, Evaluator, JointEvaluator, Progress, Samples, lstd
 from onlinekrl.core.expansion import Axes, embed_all, n_coordinates, new_axes
@@ -49,14 +49,18 @@ class Problem:
     """Transitions made ready to solve. Rewards are taken relative to the prior, which leaves zero as the new prior."""
 
     def __init__(self, data: Memory, settings: Settings) -> None:
-        self._data, self._settings, live = data, settings, ~data.terminated
+        self._settings, self.left_out = settings, np.empty(0, np.intp)
+        self._data = data = data if settings.extrapolate else self._without_glitches(data)
+        live = ~data.terminated
         self._pool = defaults.pool(data.obs, data.next_obs, settings.period, max(defaults.POOL, 4 * settings.capacity))
         scales = defaults.measure(data.obs[self._pool], data.next_obs[self._pool], settings.period)
         self.time_scale, regulating = scales.steps, settings.prior == "pessimistic" and bool(live.all())
         self.gamma = defaults.gamma(scales.steps, regulating) if settings.gamma is None else settings.gamma
         self.ridge = defaults.ridge(scales.steps) if settings.ridge is None else settings.ridge
         self._axes = self._choose_axes(scales)
-        self._prior, self._span = defaults.prior(settings.prior, data.rewards, live, self.gamma)
+        rare = glitches.wild_rewards(data.rewards) & live
+        self.rare_rewards = self._given_rows(np.flatnonzero(rare))
+        self._prior, self._span = defaults.prior(settings.prior, data.rewards, live, rare, self.gamma)
         rewards = data.rewards - (1.0 - self.gamma * live) * self._prior
         rewards[np.abs(rewards) < 1e-12 * np.abs(data.rewards)] = 0.0  # Or rounding would choose the policy.
         self.taken = np.flatnonzero(np.bincount(data.actions))  # The solver knows only these actions.
@@ -97,7 +101,24 @@ class Problem:
         order = np.argsort(places, kind="stable")
         newer = np.empty(len(order), np.intp)  # For each row, the count of later ones in its place.
         newer[order] = np.cumsum(np.bincount(places))[places[order]] - 1 - np.arange(len(order))
-        return np.sort(np.lexsort((-np.arange(len(order)), newer))[:size])
+        return self._given_rows(np.sort(np.lexsort((-np.arange(len(order)), newer))[:size]))
+
+    def _without_glitches(self, data: Memory) -> Memory:
+        wild = glitches.wild_states(data.obs, data.next_obs, ~data.terminated, self._settings.period)
+        if wild.all() or not wild.any():
+            return data
+        self.left_out = np.flatnonzero(wild)
+        data = data._replace(truncated=data.truncated | np.roll(wild, -1))
+        return Memory(*(column[~wild] for column in data))
+
+    def _given_rows(self, rows: Array) -> Array:
+        """Rows of the samples, as rows of the data before any were left out."""
+        return rows + np.searchsorted(self.left_out - np.arange(len(self.left_out)), rows, side="right")
+
+    def annotated(self, result: FitResult) -> FitResult:
+        """`result` with what was unusual in the data."""
+        left_out, rare_rewards = tuple(self.left_out.tolist()), tuple(self.rare_rewards.tolist())
+        return dataclasses.replace(result, left_out=left_out, rare_rewards=rare_rewards)
 
     def _blocks(self, progress: Progress) -> tuple[Array, Evaluator, Callable[[Array], Array]]:
         """A dictionary of states, in the kernel k(x, y) C[a, b], where C is 1 for equal actions and else `coupling`."""

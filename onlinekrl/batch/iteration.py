@@ -38,6 +38,20 @@ class FitResult:
     """What `score` returned for each iteration, if it was given."""
     unexplored: bool = False
     """Whether a controller stays in charge because the memory holds too few departures from it."""
+    left_out: tuple[int, ...] = ()
+    """The transitions that were not used, because they start or end at a wild reading."""
+    rare_rewards: tuple[int, ...] = ()
+    """The transitions, not terminal, whose reward is far from all the usual ones. They were used."""
+
+    @property
+    def oddities(self) -> list[str]:
+        """`left_out` and `rare_rewards` in words."""
+        kinds = {"left out for a wild reading": self.left_out, "used despite a very unusual reward": self.rare_rewards}
+        return [
+            f"transitions {kind}: {', '.join(map(str, rows[:10]))}{f', ... ({len(rows)} in all)' * (len(rows) > 10)}"
+            for kind, rows in kinds.items()
+            if rows
+        ]
 
     @property
     def converged(self) -> bool:
@@ -55,7 +69,9 @@ class FitResult:
             text += f" ({self.changes[-1]:.2%} of next actions still changing)"
         if self.unexplored:
             text += "; the controller stays in charge, since too few actions have departed from it (see epsilon)"
-        return text + (f"; the data lacks the actions {list(self.missing_actions)}" if self.missing_actions else "")
+        if self.missing_actions:
+            text += f"; the data lacks the actions {list(self.missing_actions)}"
+        return "; ".join([text, *self.oddities])
 
 
 def policy_iteration(

@@ -82,8 +82,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         logs = [Transitions.from_csv(log, state, args.action, args.reward, **options) for log in args.logs]
     notes = [str(warning.message) for warning in caught]
-    for note in notes:
-        print("onlinekrl: warning:", note, file=sys.stderr)
+    _warn(notes)
     data = Transitions.merge(*logs)
     if (data.actions == data.actions[0]).all():
         rounded = ", once rounded to --levels (are they in the logs' units?)" if args.nearest else ""
@@ -93,11 +92,18 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     result = agent.fit(data, args.max_iterations, progress=False if args.quiet else None)
     if not agent.has_policy:
         raise ValueError("the logs give no reason to prefer any action, as when every reward is the same")
+    _warn(result.oddities)
+    notes += result.oddities
     agent.save(saved)
     report = {"transitions": len(data), "episodes": data.n_episodes, "inputs": state, "actions": levels}
     report |= {"centers": agent.n_centers, "gamma": agent.gamma, "converged": result.converged}
     report |= {"iterations": result.iterations, "changes": result.changes, "missing_actions": result.missing_actions}
     return report | ({"warnings": notes} if notes and args.json else {}) | {"saved": saved}
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        print("onlinekrl: warning:", note, file=sys.stderr)
 
 
 def _found_levels(data: Transitions) -> Array:

@@ -45,7 +45,8 @@ class KLSPI(LeastSquares, Controller):
             policy iteration wanders.
         coupling: The correlation, from 0 to under 1, expected between actions' values. None follows the ridge.
         action_width: Gives the paper's one kernel over state and action, with this width in the actions' units.
-        extrapolate: Whether to use the kernels past the data's limits. By default the policy is that at their edge.
+        extrapolate: Whether to use the kernels past the data's limits. By default the policy is that at their edge,
+            and rare wild readings far outside them are left out.
         controller: A function from an observation to an action, followed until there is a fitted policy. Its output
             is rounded to the nearest of `actions`.
         epsilon: The chance that `step` takes a random action.
@@ -189,7 +190,8 @@ class KLSPI(LeastSquares, Controller):
 
         policies = problem.control(len(self._levels), max_iterations, first_action, progress)
         missing = np.delete(np.asarray(self._declared), problem.taken, axis=0)
-        return conclude(policies, None if score is None else rate, missing, problem.ridge)
+        solution, result = conclude(policies, None if score is None else rate, missing, problem.ridge)
+        return solution, problem.annotated(result)
 
     def _answer(self, request: int) -> int:
         if request == klspi.REFIT:

@@ -74,4 +74,4 @@ class KLSTD(LeastSquares):
     def _solve(self, memory: Memory, progress: Progress) -> FitResult:
         problem = Problem(memory, self._settings)
         self._install(problem.predict(self._lam, progress))
-        return FitResult(changes=(0.0,), ridge=problem.ridge)
+        return problem.annotated(FitResult(changes=(0.0,), ridge=problem.ridge))
