@@ -94,13 +94,18 @@ def _final_reward(e: Experience, frame: Array, x: Array) -> float:
 
 @inline
 def _value_when_lost(d: Dreamer, e: Experience) -> float:
-    """The planner's own estimate, moved towards the worst ending on record if that is worse."""
+    """The planner's own estimate, moved towards the worst ending on record if that is worse.
+
+    No update corrects an estimate out here, so it could feed on itself. One too large to be a return counts as 0.
+    """
     estimates = d.learner.port.scratch.values
     sarsa.values(d.learner, d.scratch, estimates)
-    value = worst = estimates[d.info.action]
+    worst, largest = np.inf, 0.0
     for row in range(min(e.info.ends, LANDMARKS)):
-        worst = min(worst, e.ends[row].reward)
-    return value + CAUTION * (worst - value)
+        worst, largest = min(worst, e.ends[row].reward), max(largest, abs(e.ends[row].reward))
+    largest += max(-e.info.least_reward, e.info.most_reward, 0.0) / max(1.0 - d.learner.table.info.gamma, 1e-9)
+    value = estimates[d.info.action] if abs(estimates[d.info.action]) <= 2.0 * largest else 0.0
+    return value + CAUTION * (min(worst, value) - value)
 
 
 @inline
