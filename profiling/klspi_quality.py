@@ -211,6 +211,37 @@ def safety(seeds: range) -> Rows:
             yield rate, case, name, total, spread(cost, 2), (cost > 1).sum()
 
 
+@numba.njit
+def _fill(x: np.ndarray, p: np.ndarray, rng: np.ndarray) -> None:
+    x[0] = x[1] = uniform(rng, 20.0, 90.0)
+
+
+@numba.njit
+def _heat(x: np.ndarray, u: np.ndarray, p: np.ndarray, rng: np.ndarray) -> tuple[float, bool]:
+    x[0], x[1] = x[0] + (80.0 * u[0] + 20.0 - x[0]) / (20.0 * p[RATE]), x[1] + (x[0] - x[1]) / (60.0 * p[RATE])
+    return -abs(x[1] - 60.0), False
+
+
+def oven(seeds: range) -> Rows:
+    """A slow plant that settles by itself, fitted to 30 episodes of a PD controller that explores 20% of the time."""
+    yield "Rate, Hz", "Horizon, steps", "Cost relative to the log's", "Seeds worse than the log"
+
+    def pd(obs: np.ndarray) -> float:
+        return max(0, min(2, round(1.0 + 0.2 * (60.0 - obs[1]) - 0.04 * (obs[0] - obs[1])))) / 2
+
+    for rate in (1, 10):
+        plant = krl.Plant(reset=_fill, step=_heat, n_states=2, actions=(0, 0.5, 1), params=[rate], max_steps=300 * rate)
+        runs, steps = [], 30 * plant.max_steps
+        for seed in seeds:
+            agent = fitted(Transitions.collect(plant, pd, steps, seed, epsilon=0.2), plant.actions)
+            logged = Transitions.collect(plant, pd, steps, seed + 1, epsilon=0.2).rewards.sum()
+            runs.append(
+                (1 / (1 - agent.gamma), Transitions.collect(plant, agent, steps, seed + 1).rewards.sum() / logged)
+            )
+        horizon, cost = np.transpose(runs)
+        yield rate, spread(horizon), spread(cost, 2), (cost > 1).sum()
+
+
 def online(seeds: range) -> Rows:
     """Through `train`, with no log."""
     yield "Task", "Steps", "Measure", "Result"
@@ -234,7 +265,7 @@ def online(seeds: range) -> Rows:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (chain, logs, acrobot, tanker, safety, online)}
+    tables = {table.__name__: table for table in (chain, logs, acrobot, tanker, safety, oven, online)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
     parser.add_argument("--seeds", type=int, default=20)

@@ -58,6 +58,28 @@ def test_a_regulators_log_gives_a_better_policy_that_never_runs_away(rate):
     assert run.rewards.mean() > data.rewards.mean()
 
 
+@numba.njit
+def fill(x, p, rng):
+    x[0] = x[1] = jit.uniform(rng, 20.0, 90.0)
+
+
+@numba.njit
+def heat(x, u, p, rng):
+    x[0], x[1] = x[0] + (80.0 * u[0] + 20.0 - x[0]) / 200.0, x[1] + (x[0] - x[1]) / 600.0
+    return -abs(x[1] - 60.0), False
+
+
+def test_the_horizon_covers_the_slowest_input_of_a_plant_that_settles():
+    def thermostat(x):
+        return max(0, min(2, round(1 + 0.2 * (60 - x[1]) - 0.04 * (x[0] - x[1])))) / 2
+
+    oven = krl.Plant(reset=fill, step=heat, n_states=2, actions=(0.0, 0.5, 1.0), max_steps=3000)
+    data, agent = Transitions.collect(oven, thermostat, 90_000, seed=0, epsilon=0.2), KLSPI.for_env(oven)
+    agent.fit(data)
+    assert 300 < 1 / (1 - agent.gamma) < 600
+    assert Transitions.collect(oven, agent, 90_000, seed=0).rewards.mean() > data.rewards.mean()
+
+
 def test_the_unknown_looks_worst_unless_optimism_is_asked_for(log):
     far, agent = [50.0, 50.0], fitted(log)
     assert_allclose(agent.values(far), log.rewards.min() / (1 - agent.gamma))

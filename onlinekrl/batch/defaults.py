@@ -38,20 +38,36 @@ class Scales(NamedTuple):
     middle: Array
     spread: Array  # Each input's standard deviation; 0 if it never varies.
     steps: float  # The time scale: about how many steps the state takes to move by its spread.
+    settling: float  # That of the slowest input, if the plant settles by itself in about that time; or else 0.
 
 
-def measure(obs: Array, next_obs: Array, period: Array) -> Scales:
+def measure(obs: Array, actions: Array, next_obs: Array, period: Array) -> Scales:
     """The scales of some transitions, unmoved by a few wild readings."""
     turns = np.divide(2.0 * math.pi, period, out=np.zeros_like(period), where=period > 0.0)
     middle = np.sort(obs, axis=0)[len(obs) // 2]
     for i in np.flatnonzero(period):
         middle[i] = np.angle(np.exp(1j * turns[i] * obs[:, i]).sum()) / turns[i]
     here, moves = _wrapped(obs - middle, period), _wrapped(next_obs - obs, period)
-    spread, move = (_trimmed(values) for values in (here, moves))
-    spread, move = spread.std(axis=0), (move * move).mean(axis=0)
+    here, moves = _trimmed(here), _trimmed(moves)
+    spread, move = here.std(axis=0), (moves * moves).mean(axis=0)
     varies = spread > 1e-11 * np.abs(middle) + 1e-150
     speed = math.sqrt((move[varies] / spread[varies] ** 2).mean()) if varies.any() else 0.0
-    return Scales(middle, spread * varies, 1.0 / speed if speed else 1.0)
+    moving = varies & (move > 0.0)
+    settling = _settling(here[:, moving] / spread[moving], actions, moves[:, moving] / spread[moving])
+    return Scales(middle, spread * varies, 1.0 / speed if speed else 1.0, settling)
+
+
+def _settling(here: Array, actions: Array, moves: Array) -> float:
+    """`Scales.settling`, from a linear model of the plant under a held action. Inputs are in units of their spread."""
+    if not here.size:
+        return 0.0
+    _, taken, counts = np.unique(actions, return_inverse=True, return_counts=True)
+    means = np.column_stack([np.bincount(taken, column) / counts for column in here.T])
+    centred = here - means[taken]  # Which gives each action its own constant term.
+    slopes = np.linalg.lstsq(centred.T @ centred, centred.T @ moves, rcond=1e-10)[0]
+    decay = 1.0 - float(np.abs(1.0 + np.linalg.eigvals(slopes)).max())  # Of the slowest mode, in a step.
+    slowest = 1.0 / math.sqrt((moves * moves).mean(axis=0).min())
+    return min(slowest, 1.0 / decay) if decay * slowest > 0.25 else 0.0
 
 
 def _trimmed(values: Array) -> Array:
@@ -63,21 +79,23 @@ def _trimmed(values: Array) -> Array:
 def inverse_widths(scales: Scales, smoothness: float) -> Array:
     """Widths grow with the root of the count of inputs, as distances do.
 
-    Fast sampling widens them by up to a half: its samples lie along a few thin tracks, with nothing in between.
+    Fast sampling widens them by up to a half: its samples lie along a few thin tracks, with nothing in between. A plant
+    that settles by itself cannot run away between the tracks, and gains more from the detail.
     """
-    tracks = min(max(math.sqrt(scales.steps / 15.0), 1.0), 1.5)
+    tracks = 1.0 if scales.settling else min(max(math.sqrt(scales.steps / 15.0), 1.0), 1.5)
     widths = smoothness * tracks * math.sqrt(np.count_nonzero(scales.spread) / 2.0) * scales.spread
     return np.divide(1.0, widths, out=np.zeros_like(widths), where=widths > 0.0)
 
 
-def gamma(steps: float, regulating: bool) -> float:
+def gamma(scales: Scales, regulating: bool) -> float:
     """A horizon of 50 steps, or one time scale if that is longer.
 
     A pessimistic prior for an endless task lies a whole horizon of the worst reward below the data, and the fit ripples
     in proportion. So when `regulating`, the horizon is cut to three time scales, though not under 20 steps.
+    Ripples are harmless to a plant that settles by itself, so its horizon also covers its slowest input.
     """
-    usual = min(max(3.0 * steps, 20.0), 50.0) if regulating else 50.0
-    return 1.0 - 1.0 / min(max(usual, steps), 1000.0)
+    usual = min(max(3.0 * scales.steps, 20.0), 50.0) if regulating else 50.0
+    return 1.0 - 1.0 / min(max(usual, scales.steps, scales.settling), 1000.0)
 
 
 def ridge(steps: float) -> float:

@@ -53,9 +53,11 @@ class Problem:
         self._data = data = data if settings.extrapolate else self._without_glitches(data)
         live = ~data.terminated
         self._pool = defaults.pool(data.obs, data.next_obs, settings.period, max(defaults.POOL, 4 * settings.capacity))
-        scales = defaults.measure(data.obs[self._pool], data.next_obs[self._pool], settings.period)
+        scales = defaults.measure(
+            data.obs[self._pool], data.actions[self._pool], data.next_obs[self._pool], settings.period
+        )
         self.time_scale, regulating = scales.steps, settings.prior == "pessimistic" and bool(live.all())
-        self.gamma = defaults.gamma(scales.steps, regulating) if settings.gamma is None else settings.gamma
+        self.gamma = defaults.gamma(scales, regulating) if settings.gamma is None else settings.gamma
         self.ridge = defaults.ridge(scales.steps) if settings.ridge is None else settings.ridge
         self._axes = self._choose_axes(scales)
         rare = glitches.wild_rewards(data.rewards) & live

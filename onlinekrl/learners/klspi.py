@@ -30,7 +30,7 @@ class KLSPI(LeastSquares, Controller):
     Args:
         n_inputs: The count of numbers in an observation.
         actions: A count (the actions are then 0, 1, ...), or the values, each a number or an array.
-        gamma: The discount. None looks 20 to 50 steps ahead, or further if the state moves very slowly.
+        gamma: The discount. None looks 20 to 50 steps ahead, or further if the state moves slowly.
         prior: The value where there is no data. "pessimistic" is the worst return that the rewards seen allow, which
             keeps the policy near the data; "optimistic" is the best, and at least 0; or give a number.
         capacity: The most centres.
