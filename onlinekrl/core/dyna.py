@@ -95,7 +95,7 @@ def think(s: Dyna, steps: int) -> None:
         return
     refitting.work(s.fit, e, s.world, s.port.rng, 4 + int(FIT_SHARE * steps))
     ending.study(s.ending, e, s.port.rng, 1 + int(STUDY_SHARE * steps))
-    if s.world.info.ready:
+    if s.world.info.ready and e.info.steps >= 5:  # Until the ranges are confirmed, a wild reading cannot be clipped.
         curious = int(steps * (0.9 if _clueless(e) else 0.5)) if s.info.exploring else 0
         mature(s.planner.learner, np.inf if s.planner.info.logged else e.info.steps)
         practise(s.explorer, e, s.world, s.ending, s.x, curious)
