@@ -174,4 +174,4 @@ class Log:
         numbers = self.table.rows[rows]
         if len(numbers) == 1:
             return f"row {numbers[0]}"
-        return f"{len(numbers)} rows: {', '.join(map(str, numbers[:10]))}{', ...' if len(numbers) > 10 else ''}"
+        return f"{len(numbers)} rows: {', '.join(map(str, numbers[:10]))}{' and more' if len(numbers) > 10 else ''}"
