@@ -49,7 +49,7 @@ def write(path: PathLike, snapshot: Snapshot) -> None:
 
 
 def read(path: PathLike) -> Snapshot:
-    """Read a checkpoint, checking every byte against its checksum."""
+    """Read a checkpoint, checking every byte against its checksum. Its arrays are read-only."""
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -64,14 +64,11 @@ def _read_archive(archive: zipfile.ZipFile, path: PathLike) -> Snapshot:
     def entry(name: str) -> Array:
         with archive.open(name) as file:
             np.lib.format.read_magic(file)
-            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-            if math.prod(shape) * dtype.itemsize > archive.getinfo(name).file_size:
-                raise ValueError(f"{name} is shorter than it says")
-            file.seek(0)
-            array = np.lib.format.read_array(file, allow_pickle=False)
-            if file.read(1):
-                raise ValueError(f"{name} is longer than it says")
-            return array
+            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
+            size = math.prod(shape) * dtype.itemsize
+            if (held := archive.getinfo(name).file_size - file.tell()) != size:
+                raise ValueError(f"{name} is {'shorter' if held < size else 'longer'} than it says")
+            return np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if by_columns else "C")
 
     if sum(item.file_size for item in archive.infolist()) > MAX_FILE_BYTES:
         raise CheckpointError(f"{path} holds more than the limit of {MAX_FILE_BYTES // 2**30} GiB")
