@@ -20,16 +20,22 @@ GAMMA, FADE, ALPHA, BETA = 0.99, 0.99 * 0.75, 0.35, 0.012
 POLICIES = {"Gaussian": ([-1.0], [1.0]), "Gibbs": (3,)}
 
 
-def lean_numpy(centers: Array, widths: Array, gibbs: bool) -> Callable[[list[Array]], None]:
-    """The critic and actor alone: no input checks, scaling, growth, bonus, visit counts or action values."""
+def lean_numpy(centers: Array, widths: Array, gibbs: int) -> Callable[[list[Array]], None]:
+    """The critic and actor alone: no input checks, scaling, growth, bonus, visit counts or action values.
+
+    `gibbs` counts the discrete actions, or is 0 for one continuous action.
+    """
     scaled = centers / widths
     projection, half = np.ascontiguousarray((scaled / widths).T), 0.5 * (scaled**2).sum(1)
-    shape = (3, len(centers)) if gibbs else len(centers)
+    shape, actions = (gibbs, len(centers)) if gibbs else len(centers), range(gibbs)
     w, psi, limit, power = np.zeros(len(centers)), np.zeros(shape), 4.0 if gibbs else 2.0, 1.0
+    narrow = half.max() > 300.0  # Then the exponents need a shift to stay in range.
 
     def features(x: Array) -> Array:
         k = x.dot(projection)
         k -= half
+        if narrow:
+            k -= k.max()
         np.exp(k, out=k)
         k /= np.add.reduce(k)
         return k
@@ -43,8 +49,8 @@ def lean_numpy(centers: Array, widths: Array, gibbs: bool) -> Callable[[list[Arr
             actor_trace *= FADE
             if gibbs:
                 odds = [math.exp(h) for h in psi.dot(f).tolist()]
-                action, mass = random.choices((0, 1, 2), odds)[0], sum(odds)
-                actor_trace += np.array([[share * ((a == action) - odds[a] / mass)] for a in range(3)]) * f
+                action, mass = random.choices(actions, odds)[0], sum(odds)
+                actor_trace += np.array([[share * ((a == action) - odds[a] / mass)] for a in actions]) * f
             else:
                 noise = 0.8 * noise + 0.6 * random.gauss()
                 action = min(max(float(psi.dot(f)) + noise, -1.0), 1.0)
@@ -69,7 +75,7 @@ def row(policy: str, n_inputs: int, size: int) -> list[Any]:
     layout, path = filled(n_inputs, size), spiral(n_inputs)
     agent = krl.ActorCritic(n_inputs, *POLICIES[policy], capacity=size, width=layout.widths, seed=0)
     compiled_episode(agent.state, layout.centers)
-    states, by_numpy = list(path), lean_numpy(agent.centers, agent.widths, policy == "Gibbs")
+    states, by_numpy = list(path), lean_numpy(agent.centers, agent.widths, 3 if policy == "Gibbs" else 0)
     jobs = {
         "python": lambda: python_episode(agent, states),
         "compiled": lambda: compiled_episode(agent.state, path),

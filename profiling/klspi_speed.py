@@ -147,7 +147,7 @@ class NumpyCollector:
         self.td_error = reward + GAMMA * (self.prior + values.item(greedy)) - self.value
         self.obs[row], self.next_obs[row] = self.last, obs
         self.actions[row], self.rewards[row], self.ends[row] = self.action, reward, terminated
-        self.action = random.randrange(ACTIONS) if random.random() < 0.1 else greedy
+        self.action = random.randrange(len(values)) if random.random() < 0.1 else greedy
         self.last, self.value, self.stored = obs, self.prior + values.item(self.action), self.stored + 1
         return self.action
 
