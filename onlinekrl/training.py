@@ -160,5 +160,8 @@ def evaluate(
     for done in loop.run(np.inf, episodes):
         ended, unended = len(loop.returns), unended + done if len(loop.returns) == ended else 0
         if unended > ENDLESS and not (max_steps or getattr(env, "max_steps", None)):
-            raise ValueError(f"an episode has not ended after {ENDLESS:,} steps: pass max_steps to cut it")
+            raise ValueError(
+                f"an episode has not ended after {ENDLESS:,} steps: give the environment a time limit "
+                "(max_episode_steps), or pass max_steps to evaluate"
+            )
     return np.array(loop.returns)

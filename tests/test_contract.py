@@ -147,8 +147,9 @@ def test_a_misplaced_argument_or_an_assigned_option_is_refused(case):
     for flags in ((3.0, False), (False, {}), ("False", False)):
         with pytest.raises(TypeError, match="True or False"):
             agent.step(HERE, 0.0, *flags)
-    with pytest.raises(AttributeError):
-        agent.gamma = 0.5
+    for name in ("gamma", "learn", "set_point"):
+        with pytest.raises(AttributeError):
+            setattr(agent, name, 0.5)
     agent.step(HERE, 0.0, np.False_, 0)
 
 

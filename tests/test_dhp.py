@@ -311,3 +311,14 @@ def test_discrete_actions_and_values_are_refused():
         krl.TrueOnlineDHP.for_env(krl.plants.mountain_car(), cost=COST)
     with pytest.raises(TypeError, match="costate"):
         make().values(STATES)
+
+
+def test_an_unreachable_set_point_does_not_wind_it_up():
+    agent, x = krl.TrueOnlineDHP(1, 0, 2000, cost=krl.QuadraticCost(1, 1e-4), setpoint=[600.0], seed=0), np.r_[293.0]
+    u = agent.start(x)
+    for t in range(5090):
+        if t == 5000:
+            agent.setpoint = [350.0]
+        x = x + (293.0 - x + 0.1 * u) / 50  # An oven that tops out at 493.
+        u = agent.step(x, 0.0)
+    assert x == pytest.approx(350.0, abs=3.0)

@@ -8,7 +8,6 @@ examples:
 """
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from onlinekrl.cli import common
@@ -31,7 +30,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     """Export the agent."""
     agent, header = load(args.file), common.output_path(args.header, args.name, ".h")
-    if header.resolve() == Path(args.file).resolve():
-        raise ValueError(f"the header would overwrite the agent in {args.file}: give it another name")
     size = export_c(agent, header, args.name, fallback=args.fallback)
     return {"header": header, "function": f"{args.name}_act", "centers": agent.n_centers, "data_bytes": size}

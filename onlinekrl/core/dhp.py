@@ -31,6 +31,7 @@ from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Rules
 from onlinekrl.core.scale import observe
 
+NEIGHBOURLY = 3.0  # Widths. From farther off, what was learned at an unreachable set point would be carried over.
 WILD = 30.0  # A reading this many ranges outside the confirmed range is not learned from.
 
 
@@ -146,13 +147,14 @@ def _learn(s: DHP, x: Array, terminated: bool) -> None:
 
 @inline
 def _grow(s: DHP) -> None:
-    """Lines 14-21: make the scratch place a centre. It starts with what its neighbours predicted there."""
+    """Lines 14-21: make the scratch place a centre. It starts with what its neighbours, if any, predicted there."""
     d, work = s.dictionary, s.scratch
     count, blocks, place = d.info.count, d.info.blocks, work.place
+    inherited = 1.0 if work.sparse.info.distance2 <= NEIGHBOURLY**2 else 0.0
     slot = admit(d, place.error, work.sparse, s.actor)[0]
     for rows in (s.critic.weights, s.actor):
         for row in range(len(rows)):
-            rows[row, slot // LANES, slot % LANES] = blend(rows, row, place.kernels, blocks)
+            rows[row, slot // LANES, slot % LANES] = inherited * blend(rows, row, place.kernels, blocks)
     s.visits[0, slot // LANES, slot % LANES] = 0.0
     dhp_trace.forget_slot(s.critic, slot)
     if s.info.learns_model:

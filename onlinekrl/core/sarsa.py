@@ -61,8 +61,9 @@ def new_sarsa(
     bonus_decay: float = 0.0,
     refine: bool = False,
 ) -> Sarsa:
-    """Exploration is `epsilon / (1 + steps / half_life)`. A Gibbs `temperature` of 0 follows it and the TD errors.
-    The bonus fades in the same way, by `bonus_half_life`. Its height is the return of the best reward seen, or
+    """Exploration is `epsilon / (1 + steps / half_life)`, down to a fiftieth, which lets a changed plant be relearned.
+    A Gibbs `temperature` of 0 follows it and the TD errors.
+    The bonus fades likewise, to 0, by `bonus_half_life`. Its height is the return of the best reward seen, or
     `loss_share` times the size of the worst one's, whichever is more, and it falls by `bonus_decay` at each step
     that does not renew it. With `refine`, widths may narrow while the dictionary has room.
 
@@ -100,7 +101,7 @@ def _choose(s: Sarsa) -> int:
     height /= 1.0 + info.steps / info.bonus_half_life
     for action in range(len(scores)):
         scores[action] = estimates[VALUE, action] + height * estimates[BONUS, action]
-    epsilon = info.epsilon * info.half_life / (info.half_life + info.steps)
+    epsilon = info.epsilon * max(info.half_life / (info.half_life + info.steps), 0.02)
     if info.use_gibbs:
         return gibbs(scores, info.temperature if info.temperature > 0.0 else epsilon * info.typical_error, s.port.rng)
     return epsilon_greedy(scores, epsilon, s.port.rng)

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import zipfile
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,10 @@ def export_c(agent: Controller, path: PathLike, name: str = "policy", *, fallbac
         raise TypeError(f"only a learner that chooses actions can be exported, not {agent!r:.80}")
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or re.fullmatch(_KEYWORD, name):
         raise ValueError(f"name must be a C identifier (letters, digits and _, and no keyword), not {name!r:.80}")
+    if zipfile.is_zipfile(path):
+        raise FileExistsError(
+            f"the header would overwrite {path}, which looks like a saved agent: give it another name"
+        )
     policy, safe = translate(agent), _fallback(agent.actions, fallback)
     sizes = {"N_INPUTS": agent.n_inputs, "ACTION_SIZE": len(safe)}
     sizes["N_CENTERS"], sizes["N_OUTPUTS"] = np.shape(policy.tables["weights"])

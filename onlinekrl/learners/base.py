@@ -1,6 +1,7 @@
 """What every learner shares: reading input, the episode calls, and saving."""
 
 import copy
+import difflib
 import inspect
 from typing import Any, ClassVar, Self
 
@@ -17,6 +18,8 @@ from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VA
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.files import PathLike
 from onlinekrl.spaces import Interface, describe
+
+_SETTABLE = ("learning", "setpoint")
 
 
 class Learner:
@@ -142,6 +145,9 @@ class Learner:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in getattr(self, "_options", ()) and not hasattr(type(self), name):
             raise AttributeError(f"{name} is fixed when a learner is built: pass {name}= to {type(self).__name__}")
+        if not (name.startswith("_") or hasattr(self, name)) and difflib.get_close_matches(name, _SETTABLE, 1, 0.75):
+            settable = " or ".join(other for other in _SETTABLE if hasattr(type(self), other))
+            raise AttributeError(f"{type(self).__name__} has no {name}: you can set {settable}")
         super().__setattr__(name, value)
 
     def __reduce__(self) -> Any:

@@ -51,7 +51,7 @@ def _build_sarsa(options: dict[str, Any], n_actions: int, purpose: int, share: f
 
 
 def _build_direct(options: dict[str, Any], n_actions: int) -> Sarsa:
-    """With the defaults of `TrueOnlineSarsa`."""
+    """A streaming learner, with the step sizes and random actions of `TrueOnlineSarsa`."""
     port, dictionary = _build_port(options, n_actions, purpose=4), build_dictionary(options)
     table = build_table(options | {"lam": LAM, "step_size": None}, dictionary, n_actions, streaming.SHARING)
     return new_sarsa(port, dictionary, table, streaming.EPSILON, streaming.HALF_LIFE, 1.0, overrides_last=True)

@@ -19,9 +19,9 @@ WIDTH_SHARE = 0.032  # Of an input's range, until the dictionary is full.
 THRESHOLD, CUTOFF, CAPACITY = 0.9, 1e-4, 512  # Of any learner's dictionary that does not set its own.
 WIDENING = (0.025, 1.4)
 STEP_SIZE, PATIENCE, SLOWEST = 0.2, 3.5, 10.0
-EPSILON, HALF_LIFE = 0.2, 4000.0
-BONUS_HALF_LIFE, BONUS_DECAY, LOSS_SHARE = 10_000.0, 3e-4, 0.3
-SHARING, RARITY = 0.6, 0.3
+EPSILON, HALF_LIFE = 0.2, 6000.0
+BONUS_HALF_LIFE, BONUS_DECAY, LOSS_SHARE = 7000.0, 3e-4, 0.3
+SHARING, RARITY = 0.5, 0.3
 
 
 def build_dictionary(
@@ -71,7 +71,7 @@ class TrueOnlineSarsa(Controller):
         temperature: A constant Gibbs temperature, in units of value. None follows the TD errors, and falls.
         optimism: The weight of the bonus for what has seldom been tried. It never affects `values` or `act`.
         sharing: The share of the favoured action's updates that reaches the other actions. None is 0 if `width` and
-            `step_size` are both numbers, which gives the textbook update, and 0.6 otherwise.
+            `step_size` are both numbers, which gives the textbook update, and 0.5 otherwise.
         trace: "dutch" (true online), or "accumulating" for the classical Sarsa(lambda).
         threshold: A state becomes a centre if 2 - 2 k to the nearest centre exceeds this.
         cutoff: A kernel value under this share of the nearest centre's gives no feature.
@@ -87,7 +87,7 @@ class TrueOnlineSarsa(Controller):
         gamma: float = 0.99,
         lam: float = 0.8,
         step_size: float | None = None,
-        capacity: int = 640,
+        capacity: int = CAPACITY,
         width: Any = None,
         periods: Any = None,
         exploration: str = "epsilon-greedy",
@@ -146,7 +146,7 @@ class TrueOnlineTD(Learner):
         gamma: float = 0.99,
         lam: float = 0.8,
         step_size: float | None = None,
-        capacity: int = 640,
+        capacity: int = CAPACITY,
         width: Any = None,
         periods: Any = None,
         trace: str = "dutch",
