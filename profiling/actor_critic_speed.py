@@ -73,7 +73,7 @@ def lean_numpy(centers: Array, widths: Array, gibbs: int) -> Callable[[list[Arra
 def row(policy: str, n_inputs: int, size: int) -> list[Any]:
     """Time one policy at one size."""
     layout, path = filled(n_inputs, size), spiral(n_inputs)
-    agent = krl.ActorCritic(n_inputs, *POLICIES[policy], capacity=size, width=layout.widths, seed=0)
+    agent = krl.ActorCritic(n_inputs, *POLICIES[policy], capacity=size, width=0.9 * layout.widths, seed=0)
     compiled_episode(agent.state, layout.centers)
     states, by_numpy = list(path), lean_numpy(agent.centers, agent.widths, 3 if policy == "Gibbs" else 0)
     jobs = {

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,3 +102,13 @@ def test_a_bad_destination_is_named(agent, tmp_path):
         agent.save(tmp_path / "missing" / "agent.krl")
     with pytest.raises(IsADirectoryError):
         agent.save(tmp_path)
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).parent.glob("checkpoints/*/*.krl")), ids=lambda file: file.stem)
+def test_a_file_of_each_released_version_opens_whole_and_learns_on(file):
+    agent, stored = krl.load(file), checkpoint.read(file).arrays
+    assert agent._arrays().keys() == stored.keys()
+    for name, array in agent._arrays().items():
+        for field in array.dtype.names or [...]:
+            np.testing.assert_array_equal(array[field], stored[name][field])
+    assert np.isfinite(feed(agent, 50, seed=1, start=False)).all()
