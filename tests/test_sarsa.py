@@ -7,6 +7,7 @@ import numba
 import numpy as np
 import pytest
 from learners import feed, fingerprint
+from sarsa_quality import Disguise, disguised, score
 
 import onlinekrl as krl
 from onlinekrl import jit
@@ -57,6 +58,11 @@ def test_it_solves_the_mountain_car(exploration):
         krl.train(agent, plant, seed=seed)
         scores.append(krl.evaluate(agent, gym.make("MountainCar-v0"), 20, seed).mean())
     assert np.median(scores) > -112
+
+
+def test_it_explores_when_every_reward_is_positive():
+    plant, judge = (disguised("Pendulum-v1", Disguise(shift=shift)) for shift in (17.0, 0.0))
+    assert np.median([score([plant], seed, judge) for seed in range(5)]) > -200
 
 
 @numba.njit

@@ -63,9 +63,9 @@ def new_sarsa(
 ) -> Sarsa:
     """Exploration is `epsilon / (1 + steps / half_life)`, down to a fiftieth, which lets a changed plant be relearned.
     A Gibbs `temperature` of 0 follows it and the TD errors.
-    The bonus fades likewise, to 0, by `bonus_half_life`. Its height is the return of the best reward seen, or
-    `loss_share` times the size of the worst one's, whichever is more, and it falls by `bonus_decay` at each step
-    that does not renew it. With `refine`, widths may narrow while the dictionary has room.
+    The bonus's height is the return of the best reward seen, or `loss_share` times the size of the worst one's, faded
+    by `bonus_half_life`, whichever is more. A reward's part falls by `bonus_decay` at each step that does not renew
+    it. With `refine`, widths may narrow while the dictionary has room.
 
     An update bootstraps from the action just chosen, and is redone if another is applied. With `overrides_last`, the
     update after an override bootstraps from the overriding action, so that values do not flicker while it lasts.
@@ -83,7 +83,8 @@ def new_sarsa(
         bonus_decay=float(bonus_decay),
         refine=refine,
         steps=0,
-        bonus_height=0.0,
+        best_return=0.0,
+        worst_loss=0.0,
         typical_error=0.0,
         loss_share=float(loss_share),
         bonus_half_life=float(bonus_half_life),
@@ -97,8 +98,8 @@ def new_sarsa(
 def _choose(s: Sarsa) -> int:
     """Explore on Q plus the bonus, whose height is set by the rewards seen so far."""
     info, estimates, scores = s.info, s.scratch.estimates, s.scratch.scores
-    height = info.optimism * (info.bonus_height if info.bonus_height > 0.0 else 1.0)
-    height /= 1.0 + info.steps / info.bonus_half_life
+    height = max(info.best_return, info.loss_share * info.worst_loss / (1.0 + info.steps / info.bonus_half_life))
+    height = info.optimism * (height if height > 0.0 else 1.0)
     for action in range(len(scores)):
         scores[action] = estimates[VALUE, action] + height * estimates[BONUS, action]
     epsilon = info.epsilon * max(info.half_life / (info.half_life + info.steps), 0.02)
@@ -110,8 +111,9 @@ def _choose(s: Sarsa) -> int:
 @inline
 def _note_reward(s: Sarsa, reward: float, terminated: bool) -> None:
     horizon = 1.0 if terminated else 1.0 / max(1.0 - s.table.info.gamma, 1e-3)
-    remembered = s.info.bonus_height * (1.0 - s.info.bonus_decay)
-    s.info.bonus_height = max(remembered, horizon * max(reward, -s.info.loss_share * reward))
+    kept = 1.0 - s.info.bonus_decay
+    s.info.best_return = max(kept * s.info.best_return, horizon * reward)
+    s.info.worst_loss = max(kept * s.info.worst_loss, -horizon * reward)
 
 
 @inline
