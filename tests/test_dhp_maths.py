@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import onlinekrl as krl
-from onlinekrl.core import dhp_backup, dhp_trace
-from onlinekrl.core.dhp_features import FADE
-from onlinekrl.learners.sarsa import CUTOFF
+from onlinekrl.core.dhp import backup, trace
+from onlinekrl.core.dhp.features import FADE
+from onlinekrl.learners.dictionary import CUTOFF
 
 GAMMA = 0.9
 SEEDS = st.integers(0, 10**6)
@@ -30,19 +30,19 @@ def forward_view(start, steps):
 
 @numba.njit
 def learn(*arguments):
-    dhp_trace.learn(*arguments)
+    trace.learn(*arguments)
 
 
 def worst_gap(seed, n, lam, tensor, identity):
     """Two episodes with random Jacobians, a growing dictionary and a terminal last step, checked at every step."""
-    rng, critic, count, worst = np.random.default_rng(seed), dhp_trace.new_critic(n, 2, tensor), 2, 0.0
+    rng, critic, count, worst = np.random.default_rng(seed), trace.new_critic(n, 2, tensor), 2, 0.0
     weights = critic.weights.reshape(n, -1)
     for _ in range(2):
-        dhp_trace.begin_episode(critic)
+        trace.begin_episode(critic)
         start, steps = weights.copy(), []
         for t in range(20):
             if rng.random() < 0.5 and count < 32:
-                dhp_trace.forget_slot(critic, count)
+                trace.forget_slot(critic, count)
                 start[:, count] = weights[:, count] = rng.normal(size=n)
                 count += 1
             f, following = rng.random((2, 32)) * (np.arange(32) < count)
@@ -109,10 +109,10 @@ def test_the_whole_learner_equals_the_forward_view(seed, lam, learned, width):
 def test_a_backup_is_the_value_of_the_best_action_differentiated(seed):
     rng, n, m = np.random.default_rng(seed), 3, 1 + seed % 3
     (hessian, slope), jacobian = (np.cov(rng.normal(size=(k, 9))) for k in (n + m, n)), rng.normal(size=(n, n + m))
-    gradient, bootstrap, u, w = rng.normal(size=n + m), rng.normal(size=n), np.zeros(m), dhp_backup.new_backup(n, m)
+    gradient, bootstrap, u, w = rng.normal(size=n + m), rng.normal(size=n), np.zeros(m), backup.new_backup(n, m)
     limit = np.full(m, 0.1 if seed % 2 else 1e6)
-    dhp_backup.expand(w, hessian, gradient, jacobian, slope, bootstrap, GAMMA)
-    assert dhp_backup.minimize(w, u, -limit, limit, True) == w.limited.any()
+    backup.expand(w, hessian, gradient, jacobian, slope, bootstrap, GAMMA)
+    assert backup.minimize(w, u, -limit, limit, True) == w.limited.any()
     curve, pull, free = (
         hessian + GAMMA * jacobian.T @ slope @ jacobian,
         gradient + GAMMA * bootstrap @ jacobian,
@@ -127,7 +127,7 @@ def test_a_backup_is_the_value_of_the_best_action_differentiated(seed):
     assert_allclose(-w.table[n:, -1], best(np.zeros(n))[0][n:], atol=1e-10)
     assert (np.abs(w.table[n:, -1]) <= limit + 1e-12).all()
     assert_allclose(w.table[:n, -1], [(best(e)[1] - best(-e)[1]) / 2 for e in np.eye(n)], atol=1e-9)
-    dhp_backup.closed_loop(w, jacobian, GAMMA, carry := np.zeros((n, n)))
+    backup.closed_loop(w, jacobian, GAMMA, carry := np.zeros((n, n)))
     assert_allclose(carry, [GAMMA * jacobian @ (best(e)[0] - best(0 * e)[0]) for e in np.eye(n)], atol=1e-9)
 
 

@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose
 
 import onlinekrl as krl
 from onlinekrl import plots
-from onlinekrl.core import dictionary, evidence, refitting
-from onlinekrl.core.experience import GAIN, MIDDLE
+from onlinekrl.core import dictionary
+from onlinekrl.core.dyna import evidence, refitting
+from onlinekrl.core.dyna.experience import GAIN, MIDDLE
 
 PUSH = np.array([0.05, -0.1, 0.0])  # By action, in no order.
 

@@ -49,8 +49,8 @@ _INLINE = _OUTLINE | {"forceinline": True}
 
 @functools.cache
 def source_digest(folder: Path = Path(__file__).parent) -> str:
-    """A hash of the Python files in `folder`, by default the core's."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[:16]
+    """A hash of the Python files under `folder`, by default the core's."""
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))).hexdigest()[:16]
 
 
 class _Index(IndexDataCacheFile):

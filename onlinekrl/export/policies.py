@@ -8,7 +8,7 @@ import numpy as np
 
 from onlinekrl.actions import Bounds
 from onlinekrl.core import expansion
-from onlinekrl.core.dhp_features import FADE
+from onlinekrl.core.dhp.features import FADE
 from onlinekrl.core.dictionary import COORDINATES, FAINTEST, FAR, Dictionary, by_center
 from onlinekrl.core.memory import Array
 from onlinekrl.export import pieces

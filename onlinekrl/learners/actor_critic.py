@@ -14,7 +14,7 @@ from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import VALUES, new_port
 from onlinekrl.core.table import new_table, value_weights
 from onlinekrl.learners.base import Controller, arguments
-from onlinekrl.learners.sarsa import CAPACITY, build_dictionary
+from onlinekrl.learners.dictionary import CAPACITY, build_dictionary
 from onlinekrl.spaces import Interface
 
 WIDTH_SHARE = 0.07  # Of an input's range, until the dictionary is full.

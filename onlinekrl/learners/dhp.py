@@ -7,16 +7,16 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.actions import Bounds, declare_bounds
-from onlinekrl.core import dhp  # noqa: F401  (It registers the rules.)
-from onlinekrl.core.dhp_affine import new_affine
-from onlinekrl.core.dhp_state import Actuator, new_dhp
+from onlinekrl.core.dhp import rules  # noqa: F401  (It registers the rules.)
+from onlinekrl.core.dhp.riccati import new_affine
+from onlinekrl.core.dhp.state import Actuator, new_dhp
 from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import LARGEST_INPUT, VALUES, new_port
 from onlinekrl.costs import QuadraticCost, unit_diagonal
 from onlinekrl.derivatives import expansion
 from onlinekrl.learners.base import Controller, arguments
 from onlinekrl.learners.dhp_binding import PlantModel, bind, read
-from onlinekrl.learners.sarsa import build_dictionary
+from onlinekrl.learners.dictionary import build_dictionary
 from onlinekrl.plants.plant import Plant
 from onlinekrl.spaces import Interface
 

@@ -11,7 +11,7 @@ from numba.extending import is_jitted
 
 from onlinekrl import checks
 from onlinekrl.core.compiler import by_type
-from onlinekrl.core.dhp_functions import COMPILED, Function, new_function
+from onlinekrl.core.dhp.functions import COMPILED, Function, new_function
 from onlinekrl.core.memory import Array
 from onlinekrl.derivatives import joined, plant_jacobians, plant_step
 from onlinekrl.plants.plant import Plant

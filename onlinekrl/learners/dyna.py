@@ -6,20 +6,21 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.actions import declare_levels, level_indices
-from onlinekrl.core import dyna, refitting
 from onlinekrl.core.compiler import compiled
-from onlinekrl.core.experience import add_log, new_experience
+from onlinekrl.core.dyna import refitting, rules
+from onlinekrl.core.dyna.experience import add_log, new_experience
+from onlinekrl.core.dyna.world import forecast
 from onlinekrl.core.link import Link, send
 from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import IDLE, LARGEST_INPUT, Port, new_port
 from onlinekrl.core.random import new_stream
 from onlinekrl.core.sarsa import Sarsa, new_sarsa
 from onlinekrl.core.table import new_table, value_weights
-from onlinekrl.core.world import forecast
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.learners import sarsa as streaming
 from onlinekrl.learners.base import Controller, arguments
-from onlinekrl.learners.sarsa import build_dictionary, build_table
+from onlinekrl.learners.dictionary import build_dictionary
+from onlinekrl.learners.sarsa import build_table
 
 MAX_PLANNING, MAX_MEMORY = 1_000_000, 1_000_000
 WIDTH_SHARE, KERNEL = 0.0375, {"threshold": 0.9, "cutoff": 0.01}
@@ -95,7 +96,7 @@ class KernelDyna(Controller):
         planner = _build_sarsa(sized, len(levels), purpose=2, share=FINE_SHARE if few else WIDTH_SHARE)
         coarser = {"gamma": EXPLORER_GAMMA, "capacity": EXPLORER_CAPACITY if width is None else sized["capacity"]}
         explorer = _build_sarsa(options | coarser, len(levels), purpose=3)
-        core = dyna.new_dyna(
+        core = rules.new_dyna(
             new_port(n_inputs, levels[0].size, len(levels), checks.seed(seed)),
             new_experience(
                 n_inputs, checks.periods(periods, n_inputs), checks.integer("memory", memory, 2, MAX_MEMORY)
@@ -150,12 +151,12 @@ class KernelDyna(Controller):
 
         Each was predicted before it was learned. NaN until there has been a step.
         """
-        return np.sqrt(self._core.errors[dyna.MISS]) + (0.0 if self._core.info["tested"] else np.nan)
+        return np.sqrt(self._core.errors[rules.MISS]) + (0.0 if self._core.info["tested"] else np.nan)
 
     @property
     def relative_model_error(self) -> Array:
         """`model_error` over the size of the real changes: 0 is exact, and 1 no better than predicting no change."""
-        return self.model_error / np.maximum(np.sqrt(self._core.errors[dyna.CHANGE]), np.finfo(float).tiny ** 0.5)
+        return self.model_error / np.maximum(np.sqrt(self._core.errors[rules.CHANGE]), np.finfo(float).tiny ** 0.5)
 
     @property
     def exploring(self) -> bool:

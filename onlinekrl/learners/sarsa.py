@@ -7,41 +7,20 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.actions import declare_levels
-from onlinekrl.core.dictionary import Dictionary, new_dictionary
+from onlinekrl.core.dictionary import Dictionary
 from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import VALUES, new_port
 from onlinekrl.core.sarsa import new_sarsa
-from onlinekrl.core.scale import new_scale
 from onlinekrl.core.table import Table, new_table, value_weights
 from onlinekrl.learners.base import Controller, Learner, arguments
+from onlinekrl.learners.dictionary import CAPACITY, build_dictionary
 
-WIDTH_SHARE = 0.032  # Of an input's range, until the dictionary is full.
-THRESHOLD, CUTOFF, CAPACITY = 0.9, 1e-4, 512  # Of any learner's dictionary that does not set its own.
+THRESHOLD, CUTOFF, LAM = 0.84, 0.01, 0.8
 WIDENING = (0.025, 1.4)
 STEP_SIZE, PATIENCE, SLOWEST = 0.2, 3.5, 10.0
 EPSILON, HALF_LIFE = 0.2, 6000.0
 BONUS_HALF_LIFE, BONUS_DECAY, LOSS_SHARE = 7000.0, 3e-4, 0.3
 SHARING, RARITY = 0.5, 0.3
-
-
-def build_dictionary(
-    options: dict[str, Any],
-    share: float = WIDTH_SHARE,
-    packed: bool = False,
-    widening: tuple[float, float] = (0.25, 0.0),
-) -> Dictionary:
-    """Check the options `n_inputs`, `width`, `periods`, `capacity`, `threshold`, `cutoff` and `normalize`."""
-    n_inputs = checks.integer("n_inputs", options["n_inputs"], 1, checks.MAX_INPUTS)
-    width, periods = checks.widths(options["width"], n_inputs), checks.periods(options["periods"], n_inputs)
-    return new_dictionary(
-        new_scale(n_inputs, width, share, periods),
-        checks.integer("capacity", options["capacity"], 1, checks.MAX_CAPACITY),
-        checks.number("threshold", options.get("threshold", THRESHOLD), 0.0, 2.0, strict=True),
-        checks.number("cutoff", options.get("cutoff", CUTOFF), 0.0, 1.0),
-        bool(options.get("normalize", True)),
-        packed,
-        widening,
-    )
 
 
 def build_table(options: dict[str, Any], dictionary: Dictionary, n_actions: int, sharing: float = 0.0) -> Table:
@@ -85,7 +64,7 @@ class TrueOnlineSarsa(Controller):
         actions: Any,
         *,
         gamma: float = 0.99,
-        lam: float = 0.8,
+        lam: float = LAM,
         step_size: float | None = None,
         capacity: int = CAPACITY,
         width: Any = None,
@@ -96,8 +75,8 @@ class TrueOnlineSarsa(Controller):
         optimism: float = 1.0,
         sharing: float | None = None,
         trace: str = "dutch",
-        threshold: float = 0.84,
-        cutoff: float = 0.01,
+        threshold: float = THRESHOLD,
+        cutoff: float = CUTOFF,
         normalize: bool = True,
         seed: int | None = None,
     ) -> None:
@@ -144,14 +123,14 @@ class TrueOnlineTD(Learner):
         n_inputs: int,
         *,
         gamma: float = 0.99,
-        lam: float = 0.8,
+        lam: float = LAM,
         step_size: float | None = None,
         capacity: int = CAPACITY,
         width: Any = None,
         periods: Any = None,
         trace: str = "dutch",
-        threshold: float = 0.84,
-        cutoff: float = 0.01,
+        threshold: float = THRESHOLD,
+        cutoff: float = CUTOFF,
         normalize: bool = True,
         seed: int | None = None,
     ) -> None:

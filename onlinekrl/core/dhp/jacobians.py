@@ -1,10 +1,10 @@
 """The derivatives that a DHP step needs: of the cost, and of the plant, given or learned."""
 
-from onlinekrl.core import dhp_model
 from onlinekrl.core.compiler import inline
-from onlinekrl.core.dhp_features import affine
-from onlinekrl.core.dhp_functions import differentiate
-from onlinekrl.core.dhp_state import DHP, clip
+from onlinekrl.core.dhp import model
+from onlinekrl.core.dhp.features import affine
+from onlinekrl.core.dhp.functions import differentiate
+from onlinekrl.core.dhp.state import DHP, clip
 from onlinekrl.core.memory import Array
 
 
@@ -44,8 +44,8 @@ def linearize(s: DHP, x: Array) -> float:
     work, weight = s.scratch, 1.0
     if s.info.learns_model:
         changes = s.model.info.changes
-        weight = dhp_model.identify(s.model, s.dictionary, s.pending, work.u, x)
-        dhp_model.jacobians(s.model, s.dictionary, s.pending, work.jacobian, work.linearized)
+        weight = model.identify(s.model, s.dictionary, s.pending, work.u, x)
+        model.jacobians(s.model, s.dictionary, s.pending, work.jacobian, work.linearized)
         if s.model.info.changes != changes:
             s.visits.fill(0.0)
     for i in range(len(x)):

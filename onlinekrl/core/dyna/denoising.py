@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.experience import PERIOD, Experience, copy
+from onlinekrl.core.dyna.experience import PERIOD, Experience, copy
+from onlinekrl.core.dyna.world import World, regress
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.scale import wrap
-from onlinekrl.core.world import World, regress
 
 LEAST_GAIN = 0.2
 SIZES, SQUARES, PRODUCTS, LAST = range(4)  # The rows of `sums`.

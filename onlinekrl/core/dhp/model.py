@@ -7,7 +7,7 @@ import numpy as np
 
 from onlinekrl.core import rls
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dhp_features import Place, blend, kernel_slopes
+from onlinekrl.core.dhp.features import Place, blend, kernel_slopes
 from onlinekrl.core.dictionary import Dictionary
 from onlinekrl.core.lanes import LANES
 from onlinekrl.core.memory import Array, Record, record, zeros

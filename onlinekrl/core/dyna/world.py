@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.core.atlas import Atlas, find, new_atlas, precedent
 from onlinekrl.core.compiler import compiled, inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, locate, new_dictionary, new_features
-from onlinekrl.core.experience import HIGH, LOW, PERIOD, Experience, copy, embed, embedded_size
+from onlinekrl.core.dyna.atlas import Atlas, find, new_atlas, precedent
+from onlinekrl.core.dyna.experience import HIGH, LOW, PERIOD, Experience, copy, embed, embedded_size
 from onlinekrl.core.lanes import LANES, fma, load, splat, total
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.scale import new_scale, wrap

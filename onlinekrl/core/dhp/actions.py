@@ -2,9 +2,9 @@
 
 import math
 
-from onlinekrl.core import dhp_model
 from onlinekrl.core.compiler import inline
-from onlinekrl.core.dhp_state import (
+from onlinekrl.core.dhp import model
+from onlinekrl.core.dhp.state import (
     DHP,
     actor_output,
     clip,
@@ -23,7 +23,7 @@ def explore(s: DHP) -> None:
     """Line 8: add noise whose cost is a set share of the cost at stake, so that it vanishes at the set point."""
     info, actuator, place = s.info, s.actuator, s.pending
     stake = 0.0 if info.wild else info.stake
-    if info.peak_stake > 0.0 and not has_samples(s, dhp_model.WARM_UP):
+    if info.peak_stake > 0.0 and not has_samples(s, model.WARM_UP):
         stake = min(stake, info.peak_stake)  # Noise of unknown effect must not feed on the error that it causes.
     info.peak_stake = max(info.peak_stake, stake)
     info.typical_stake += max(1e-3, 1.0 / s.dictionary.scale.info.clock) * (stake - info.typical_stake)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.experience import Experience, draw, embed, is_wild, set_frame
+from onlinekrl.core.dyna.experience import Experience, draw, embed, is_wild, set_frame
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.random import uniform
 

@@ -12,9 +12,9 @@ import numpy as np
 from onlinekrl.core import rls
 from onlinekrl.core.compiler import inline
 from onlinekrl.core.dictionary import COORDINATES, Dictionary
+from onlinekrl.core.dyna.world import CENTERS
 from onlinekrl.core.lanes import LANES
 from onlinekrl.core.memory import Array, Record, record, zeros
-from onlinekrl.core.world import CENTERS
 
 OWN_REGRESSORS = 64  # Divided among the actions.
 WIDTH = 1.5  # In half-ranges: where each width starts, and what it is weakly drawn to.

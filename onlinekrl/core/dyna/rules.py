@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.core import ending, refitting, sarsa
+from onlinekrl.core import sarsa
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import Dictionary
-from onlinekrl.core.experience import Experience, add_start, add_step, copy
+from onlinekrl.core.dyna import ending, refitting
+from onlinekrl.core.dyna.experience import Experience, add_start, add_step, copy
+from onlinekrl.core.dyna.planning import Dreamer, mature, new_dreamer, practise
+from onlinekrl.core.dyna.world import World, look_up, move, new_world, regress
 from onlinekrl.core.exploration import best, epsilon_greedy
 from onlinekrl.core.memory import Array, Record, record, zeros
-from onlinekrl.core.planning import Dreamer, mature, new_dreamer, practise
 from onlinekrl.core.pointers import BY_ADDRESS
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.scale import leaves_constant, wrap
-from onlinekrl.core.world import World, look_up, move, new_world, regress
 
 FIT_SHARE, STUDY_SHARE = 0.05, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
 TURN = 200  # The most real steps in a turn. The end of an episode ends it too.

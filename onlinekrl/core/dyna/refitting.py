@@ -6,15 +6,16 @@ residual, and gathers what the next fit needs. The draft then replaces the model
 
 from typing import NamedTuple
 
-from onlinekrl.core import atlas, denoising, evidence, rls
+from onlinekrl.core import rls
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import locate
-from onlinekrl.core.experience import GAIN, HIGH, LOW, PERIOD, Experience, copy, draw, embed, is_wild, set_frame
+from onlinekrl.core.dyna import atlas, denoising, evidence
+from onlinekrl.core.dyna.experience import GAIN, HIGH, LOW, PERIOD, Experience, copy, draw, embed, is_wild, set_frame
+from onlinekrl.core.dyna.world import CENTERS, World, new_world, publish
 from onlinekrl.core.growth import admit, clear
 from onlinekrl.core.lanes import LANES
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.scale import wrap
-from onlinekrl.core.world import CENTERS, World, new_world, publish
 
 CANDIDATES = 12  # For each centre.
 BEGIN, CHOOSE, SOLVE, REVIEW = range(4)

@@ -7,8 +7,8 @@ the Riccati recursion, which keeps it positive semi-definite, as updates from si
 from typing import NamedTuple
 
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dhp_backup import Backup, eliminate, expand, minimize
-from onlinekrl.core.dhp_features import Place, affine
+from onlinekrl.core.dhp.backup import Backup, eliminate, expand, minimize
+from onlinekrl.core.dhp.features import Place, affine
 from onlinekrl.core.memory import Array, Record, record, zeros
 
 DRIFT_RATE = 0.02

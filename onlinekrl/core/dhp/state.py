@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
-from onlinekrl.core import dhp_affine, dhp_model, dhp_trace
 from onlinekrl.core.compiler import inline
-from onlinekrl.core.dhp_backup import Backup, new_backup
-from onlinekrl.core.dhp_features import Place, affine, blend, new_place
-from onlinekrl.core.dhp_functions import Function
+from onlinekrl.core.dhp import model, riccati, trace
+from onlinekrl.core.dhp.backup import Backup, new_backup
+from onlinekrl.core.dhp.features import Place, affine, blend, new_place
+from onlinekrl.core.dhp.functions import Function
 from onlinekrl.core.dictionary import Dictionary, Features, new_features
 from onlinekrl.core.lanes import LANES
 from onlinekrl.core.memory import Array, Record, record, zeros
@@ -58,11 +58,11 @@ class DHP(NamedTuple):
     port: Port
     info: Record
     dictionary: Dictionary
-    affine: dhp_affine.Affine
-    critic: dhp_trace.Critic
+    affine: riccati.Affine
+    critic: trace.Critic
     actor: Array  # (m, blocks, LANES)
     visits: Array  # (1, blocks, LANES)
-    model: dhp_model.Model
+    model: model.Model
     actuator: Actuator
     setpoint: Array
     steepest: Array  # The largest derivative of the cost by each input so far.
@@ -73,7 +73,7 @@ class DHP(NamedTuple):
 def new_dhp(
     port: Port,
     dictionary: Dictionary,
-    linear: dhp_affine.Affine,
+    linear: riccati.Affine,
     actuator: Actuator,
     cost: Function,
     dynamics: Function,
@@ -113,10 +113,10 @@ def new_dhp(
         info,
         dictionary,
         linear,
-        dhp_trace.new_critic(n, blocks, tensor),
+        trace.new_critic(n, blocks, tensor),
         zeros(m, blocks, LANES),
         zeros(1, blocks, LANES),
-        dhp_model.new_model(n, m, blocks * LANES if learns_model else 0, detect_changes),
+        model.new_model(n, m, blocks * LANES if learns_model else 0, detect_changes),
         actuator,
         linear.setpoint.copy(),
         zeros(n),
@@ -170,13 +170,13 @@ def setpoint_moved(s: DHP) -> bool:
 @inline
 def doubt(s: DHP, j: int) -> float:
     """From `CALM` to 1: how little is known of what action j does."""
-    return clip(dhp_model.relative_error(s.model, j) / UNKNOWN, CALM, 1.0) if s.info.learns_model else CALM
+    return clip(model.relative_error(s.model, j) / UNKNOWN, CALM, 1.0) if s.info.learns_model else CALM
 
 
 @inline
 def has_samples(s: DHP, spare: int) -> bool:
     """Whether the model is given, or has `spare` samples more than it needs to be determined."""
-    return not s.info.learns_model or dhp_model.has_samples(s.model, spare)
+    return not s.info.learns_model or model.has_samples(s.model, spare)
 
 
 @inline
@@ -185,4 +185,4 @@ def is_known(s: DHP) -> bool:
     known = False
     for j in range(len(s.actor)):
         known |= doubt(s, j) < 1.0
-    return known and has_samples(s, dhp_model.WARM_UP)
+    return known and has_samples(s, model.WARM_UP)

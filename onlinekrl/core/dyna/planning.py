@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.core import ending, sarsa
-from onlinekrl.core.atlas import any_step, visits
+from onlinekrl.core import sarsa
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.experience import GAIN, LANDMARKS, PERIOD, Experience, copy, draw
+from onlinekrl.core.dyna import ending
+from onlinekrl.core.dyna.atlas import any_step, visits
+from onlinekrl.core.dyna.experience import GAIN, LANDMARKS, PERIOD, Experience, copy, draw
+from onlinekrl.core.dyna.world import World, imagine, look_up
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.random import below, uniform
 from onlinekrl.core.scale import wrap
-from onlinekrl.core.world import World, imagine, look_up
 
 FROM_START, FROM_CELL = 0.4, 0.4  # Shares of rollouts: of all, and of those that begin at a recorded step.
 CAUTION = 0.1  # The chance, as the planner sees it, that leaving the data ends as badly as any episode has.

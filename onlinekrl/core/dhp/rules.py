@@ -6,13 +6,13 @@ docs/papers/zhu2017-dhp.md lists the corrections to the printed algorithm and wh
 
 import math
 
-from onlinekrl.core import dhp_affine, dhp_model, dhp_trace
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dhp_actions import explore, restrain
-from onlinekrl.core.dhp_backup import closed_loop, expand, minimize
-from onlinekrl.core.dhp_features import Place, accumulate, affine, aim, blend, copy_place, find
-from onlinekrl.core.dhp_jacobians import linearize, take_derivatives
-from onlinekrl.core.dhp_state import (
+from onlinekrl.core.dhp import model, riccati, trace
+from onlinekrl.core.dhp.actions import explore, restrain
+from onlinekrl.core.dhp.backup import closed_loop, expand, minimize
+from onlinekrl.core.dhp.features import Place, accumulate, affine, aim, blend, copy_place, find
+from onlinekrl.core.dhp.jacobians import linearize, take_derivatives
+from onlinekrl.core.dhp.state import (
     DHP,
     PATIENCE,
     actor_output,
@@ -55,7 +55,7 @@ def _bound(s: DHP, saturated: bool) -> float:
         s.steepest[i] = max(s.steepest[i], abs(work.gradient[0, i]))
         size += abs(work.backup.table[i, work.jacobian.shape[1]]) * work.sizes[i]
         allowed += s.steepest[i] * work.sizes[i]
-    allowed *= (1.0 if saturated else dhp_affine.STEEPEST) / max(1.0 - s.info.gamma, 1e-3)
+    allowed *= (1.0 if saturated else riccati.STEEPEST) / max(1.0 - s.info.gamma, 1e-3)
     return allowed / size if size > allowed else 1.0
 
 
@@ -94,7 +94,7 @@ def _update_critic(s: DHP, shrink: float, step: float) -> None:
     else:
         work.carry[0, 0] = shrink * s.info.gamma
     size, blocks, lam = kernel_factor(s, place), s.dictionary.info.blocks, _trace_decay(s)
-    dhp_trace.learn(s.critic, place.kernels, size, blocks, work.target, work.bootstrap, work.carry, step, lam)
+    trace.learn(s.critic, place.kernels, size, blocks, work.target, work.bootstrap, work.carry, step, lam)
     s.port.info.td_error, s.info.last_step, s.info.last_lam = error, step, lam
 
 
@@ -121,9 +121,9 @@ def _learn(s: DHP, x: Array, terminated: bool) -> None:
     observe(s.dictionary.scale, work.place.error)
     find(work.place, s.dictionary, work.sparse)
     if not has_samples(s, 1):
-        dhp_trace.begin_episode(s.critic)
+        trace.begin_episode(s.critic)
         return
-    dhp_affine.observe_drift(linear, s.pending, work.u, work.place, weight)
+    riccati.observe_drift(linear, s.pending, work.u, work.place, weight)
 
     # No update starts from a failed state, so a kernel part that bootstrapped from one could grow unchecked.
     unchecked = terminated and s.info.use_affine
@@ -133,14 +133,14 @@ def _learn(s: DHP, x: Array, terminated: bool) -> None:
     future = 0.0 if terminated and s.info.ends_at_goal else gamma
     hessian = linear.scratch.hessian
     expand(work.backup, hessian, work.gradient[0], work.jacobian, linear.costate, work.next_costate, future)
-    dhp_affine.add_effort(linear, work.backup, work.u)
+    riccati.add_effort(linear, work.backup, work.u)
     saturated = minimize(work.backup, work.u, low, high, True)
 
     known = is_known(s)
-    dhp_affine.improve(linear, work.affine_backup, work.sizes, gamma, known)
+    riccati.improve(linear, work.affine_backup, work.sizes, gamma, known)
     if known and linear.info.tracking:
-        dhp_affine.settle(linear, work.place.error, work.sizes, low, high)
-    step = _step_size(s) if has_samples(s, dhp_model.WARM_UP) and not dhp_model.is_suspect(s.model) else 0.0
+        riccati.settle(linear, work.place.error, work.sizes, low, high)
+    step = _step_size(s) if has_samples(s, model.WARM_UP) and not model.is_suspect(s.model) else 0.0
     _update_critic(s, _bound(s, saturated), step)
     _update_actor(s, step)
 
@@ -156,9 +156,9 @@ def _grow(s: DHP) -> None:
         for row in range(len(rows)):
             rows[row, slot // LANES, slot % LANES] = inherited * blend(rows, row, place.kernels, blocks)
     s.visits[0, slot // LANES, slot % LANES] = 0.0
-    dhp_trace.forget_slot(s.critic, slot)
+    trace.forget_slot(s.critic, slot)
     if s.info.learns_model:
-        dhp_model.add_center(s.model, place, count, slot)
+        model.add_center(s.model, place, count, slot)
     find(place, d, work.sparse)
 
 
@@ -168,8 +168,8 @@ def _move_on(s: DHP, x: Array, afresh: bool) -> None:
     work, d = s.scratch, s.dictionary
     if afresh:
         if setpoint_moved(s):
-            dhp_affine.relocate(s.affine, s.setpoint, work.move, s.actuator.low, s.actuator.high)
-        dhp_trace.begin_episode(s.critic)
+            riccati.relocate(s.affine, s.setpoint, work.move, s.actuator.low, s.actuator.high)
+        trace.begin_episode(s.critic)
         aim(work.place, d, x, s.setpoint, s.affine.rest)
         s.info.wild = _is_wild(s, work.place)
         observe(d.scale, work.place.error)

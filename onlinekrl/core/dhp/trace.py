@@ -10,7 +10,7 @@ G acts on the outputs and the step on the features, so the exact trace has two o
 from typing import NamedTuple
 
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dhp_features import accumulate, blend
+from onlinekrl.core.dhp.features import accumulate, blend
 from onlinekrl.core.lanes import LANES, flush, fma, load, splat, store
 from onlinekrl.core.memory import Array, zeros
 

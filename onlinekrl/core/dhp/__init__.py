@@ -1,0 +1,1 @@
+"""The compiled parts of `TrueOnlineDHP`. `rules.advance` is one step."""

@@ -1,0 +1,1 @@
+"""The compiled parts of `KernelDyna`. `rules.advance` is one real step."""
