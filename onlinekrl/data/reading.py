@@ -88,9 +88,10 @@ def read_log(
     log.report_unused(acts | np.roll(follows, 1))
     if time is None and episode is None and terminated is None and truncated is None and not next_state:
         log.report_jumps(obs, follows[:-1])
-    next_obs = obs[rows + follows[rows]] if reached is None else reached[rows]
+    next_obs = obs.take(rows + follows[rows], axis=0) if reached is None else reached.take(rows, axis=0)
     goes_on = follows & np.roll(acts, -1)
-    return obs[rows], actions[rows], rewards[rows + late], next_obs, terminal[rows + late], ~goes_on[rows]
+    obs, actions, rewards = obs.take(rows, axis=0), actions.take(rows, axis=0), rewards.take(rows + late, axis=0)
+    return obs, actions, rewards, next_obs, terminal[rows + late], ~goes_on[rows]
 
 
 def _sources(what: str, given: Any) -> list[Any]:
