@@ -119,5 +119,6 @@ def _panels(agent: Learner, batch: Array) -> dict[str, Array]:
         panels = {"value": np.reshape(agent.values(batch), (len(batch), -1)).max(1)}
     if isinstance(agent, Controller):
         actions = agent.act(batch).reshape(len(batch), -1).T
-        panels |= {"greedy action" + f" {j}" * (len(actions) > 1): row for j, row in enumerate(actions[:3])}
+        for j, row in enumerate(actions[:3]):
+            panels["greedy action" if len(actions) == 1 else f"greedy action {j}"] = row
     return panels

@@ -19,6 +19,16 @@ class Interface(NamedTuple):
     n_labels: int = 0  # The count of observations, if they are labels and not measurements.
 
 
+def make_env(source: Any, /, **options: Any) -> Any:
+    """`gym.make` of an id or a spec, with Gymnasium's own errors as `ValueError`."""
+    import gymnasium as gym
+
+    try:
+        return gym.make(source, **options)
+    except gym.error.Error as error:
+        raise ValueError(f"cannot make the environment {getattr(source, 'id', source)}: {error}") from error
+
+
 def describe(env: Any) -> Interface:
     """Read an environment's spaces, or refuse it with the reason."""
     if isinstance(env, Plant):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,8 +18,10 @@ from onlinekrl.learners.base import Controller
 from onlinekrl.plants.plant import Plant
 from onlinekrl.spaces import describe
 
+SCORING_SEED = 1_000_000  # Added to a run's seed, so that it is scored on other episodes than it trained on.
 ENDLESS = 1_000_000  # Steps after which `evaluate` decides that an episode will not end.
 _SLICE_SECONDS = 0.05  # Work is done in slices of about this long, between which Ctrl-C is heard.
+_LONGEST_SLICE = 50_000  # Steps.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +40,16 @@ class History:
         return len(self.returns)
 
 
-class _Loop:
-    """A closed loop that can be run a slice at a time. `returns` and `lengths` list the episodes that have ended."""
+class ClosedLoop:
+    """An agent driving an environment, a slice at a time. An episode carries on from one `run` to the next.
 
-    def __init__(self, agent: Controller, env: Any, learn: bool, seed: int | None, limit: int | None) -> None:
+    `seed` seeds the environment, and episodes are cut at `limit` steps. Without `learn`, the agent acts greedily and
+    does not change. `returns` and `lengths` list the episodes that have ended.
+    """
+
+    def __init__(
+        self, agent: Controller, env: Any, seed: int | None, *, learn: bool = True, limit: int | None = None
+    ) -> None:
         check_fit(agent, env)
         self.agent, self.env, self.learn, self.seed, self.limit = agent, env, learn, checks.seed(seed), limit
         self.returns: list[float] = []
@@ -51,14 +60,15 @@ class _Loop:
             self.env = dataclasses.replace(env, max_steps=min(filter(None, (env.max_steps, limit)), default=None))
             self._simulation, self._u = self.env.simulate(seed), np.zeros_like(agent.state.link.buffers.action)
 
-    def run(self, steps: float, episodes: float) -> Iterator[int]:
-        """Run until `steps` or `episodes` is reached, yielding the count of steps in each slice."""
+    def run(self, steps: float, episodes: float = math.inf) -> Iterator[int]:
+        """Run until the totals reach `steps` or `episodes`, yielding the count of steps in each slice."""
         advance, size = self._compiled if isinstance(self.env, Plant) else self._interpreted, 16
         while self.steps < steps and len(self.returns) < episodes:
             began = time.perf_counter()
             done = advance(int(min(size, steps - self.steps)), int(min(size, episodes - len(self.returns))))
+            rate = done / max(time.perf_counter() - began, 1e-9)
+            size = max(1, min(2 * size, int(rate * _SLICE_SECONDS), _LONGEST_SLICE))
             self.steps += done
-            size = max(1, min(2 * size, int(done * _SLICE_SECONDS / max(time.perf_counter() - began, 1e-9)), 50_000))
             yield done
 
     def _compiled(self, steps: int, episodes: int) -> int:
@@ -90,24 +100,29 @@ class _Loop:
         return done
 
 
-def check_fit(agent: Controller, env: Any) -> None:
-    """Refuse an agent whose inputs or actions are not the environment's."""
+def check_controller(agent: Any) -> None:
+    """Refuse anything but a learner that chooses actions."""
     if not isinstance(agent, Controller):
         raise TypeError(f"expected a learner that chooses actions, not {agent!r:.80}")
+
+
+def check_fit(agent: Controller, env: Any) -> None:
+    """Refuse an agent whose inputs or actions are not the environment's."""
+    check_controller(agent)
     interface, own = describe(env), agent.actions
     if interface.n_inputs != agent.n_inputs:
         raise ValueError(f"the agent takes {agent.n_inputs} inputs, but the environment gives {interface.n_inputs}")
     mine, theirs = (np.array(a, float).reshape(len(a), -1) for a in (own, interface.actions))
     if mine.shape[1] != theirs.shape[1]:
         raise ValueError(f"the agent's actions have {mine.shape[1]} numbers, but the environment's {theirs.shape[1]}")
-    if not isinstance(interface.actions, Bounds) and (
-        isinstance(own, Bounds) or not np.isclose(mine[:, None], theirs, atol=0).all(2).any(1).all()
-    ):
+    if isinstance(interface.actions, Bounds):
+        return
+    if isinstance(own, Bounds) or not np.isclose(mine[:, None], theirs, atol=0).all(axis=2).any(axis=1).all():
         raise ValueError(f"the environment takes only the actions {interface.actions.tolist()!s:.80}, unlike the agent")
 
 
 @contextlib.contextmanager
-def _progress_bar(shown: bool, steps: int, loop: _Loop) -> Iterator[Callable[[int], None]]:
+def _progress_bar(shown: bool, steps: int, loop: ClosedLoop) -> Iterator[Callable[[int], None]]:
     if not shown:
         yield lambda done: None
         return
@@ -138,8 +153,8 @@ def train(
     asked about 20 times a second, between steps. After Ctrl-C the agent keeps all that it has learned.
     """
     steps = checks.integer("steps", steps, 0)
-    most = np.inf if episodes is None else checks.integer("episodes", episodes, 1)
-    loop = _Loop(agent, env, True, seed, None)
+    most = math.inf if episodes is None else checks.integer("episodes", episodes, 1)
+    loop = ClosedLoop(agent, env, seed)
     if not agent.learning:
         warnings.warn("the agent is frozen, so it will learn nothing: set agent.learning = True", stacklevel=2)
     with _progress_bar(progress, steps, loop) as update:
@@ -155,10 +170,12 @@ def evaluate(
 ) -> Array:
     """The returns of `episodes` greedy episodes, each cut at `max_steps` if given. The agent does not change."""
     episodes = checks.integer("episodes", episodes, 1)
-    loop = _Loop(agent, env, False, seed, None if max_steps is None else checks.integer("max_steps", max_steps, 1))
-    ended = unended = 0
-    for done in loop.run(np.inf, episodes):
-        ended, unended = len(loop.returns), unended + done if len(loop.returns) == ended else 0
+    limit = None if max_steps is None else checks.integer("max_steps", max_steps, 1)
+    loop = ClosedLoop(agent, env, seed, learn=False, limit=limit)
+    ended = unended = 0  # The episodes so far, and the steps since one ended.
+    for done in loop.run(math.inf, episodes):
+        unended = unended + done if len(loop.returns) == ended else 0
+        ended = len(loop.returns)
         if unended > ENDLESS and not (max_steps or getattr(env, "max_steps", None)):
             raise ValueError(
                 f"an episode has not ended after {ENDLESS:,} steps: give the environment a time limit "

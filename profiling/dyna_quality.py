@@ -22,7 +22,7 @@ from timing import print_table
 import onlinekrl as krl
 from onlinekrl.core.memory import Array
 from onlinekrl.jit import normal
-from onlinekrl.training import _Loop
+from onlinekrl.training import ClosedLoop
 
 STEPS, PATIENCE = 10_000, 4000
 RANGES = {  # Those of the observation spaces. CartPole's are its failure limits, and the speeds that it reaches.
@@ -74,7 +74,7 @@ def scores_along(
     agent: krl.KernelDyna, plant: krl.Plant, judge: krl.Plant, seed: int, checks: Sequence[int]
 ) -> Iterator[float]:
     """The greedy score at each check of one unbroken run."""
-    loop = _Loop(agent, plant, True, seed, None)
+    loop = ClosedLoop(agent, plant, seed)
     for steps in checks:
         sum(loop.run(steps, np.inf))
         yield krl.evaluate(agent, judge, 100, FIRST_SEED).mean()

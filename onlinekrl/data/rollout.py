@@ -1,7 +1,8 @@
 """The work of `Transitions.collect`, which documents the options."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from onlinekrl import checks
 from onlinekrl.actions import Bounds, declare_levels
 from onlinekrl.core import simulation
 from onlinekrl.core.compiler import batch
+from onlinekrl.core.klspi import Memory
 from onlinekrl.core.link import Link, send, write_action
 from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import ACT, NOT_APPLIED
@@ -20,17 +22,9 @@ from onlinekrl.training import check_fit
 MAX_STEPS = 100_000_000
 _SLICE = 8192  # Steps drawn and run at a time. Ctrl-C is heard between slices.
 
-
-class Slice(NamedTuple):
-    """Room for steps. `actions` starts as random ones, and those not marked in `explore` give way to the policy's."""
-
-    obs: Array
-    actions: Array
-    rewards: Array
-    next_obs: Array
-    terminated: Array
-    truncated: Array
-    explore: Array
+# `run(out, explore, steps, episodes)` fills `out` until either count is reached, and returns the steps taken.
+# `out.actions` starts as random ones, and those not marked in `explore` give way to the policy's.
+Run = Callable[[Memory, Array, int, int], int]
 
 
 def collect(
@@ -58,34 +52,36 @@ def collect(
 
     rng, parts = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,))), []
     while steps and episodes:
-        if isinstance(choices, Bounds):
-            low, high = np.nan_to_num(choices, posinf=0, neginf=0)  # Infinite only if the draws go unused.
-            drawn = rng.uniform(low, high, (_SLICE, len(low))).astype(low.dtype)
-        else:
-            drawn = rng.choice(choices, _SLICE).reshape(_SLICE, -1)
         obs, next_obs = np.empty((2, _SLICE, interface.n_inputs))
         terminated, truncated = np.empty((2, _SLICE), np.bool_)
-        explore = rng.random(_SLICE) < epsilon
-        part = Slice(obs, drawn.astype(float), np.empty(_SLICE), next_obs, terminated, truncated, explore)
-        done = run(part, min(steps, _SLICE), episodes)
-        parts.append([array[:done] for array in part[:6]])
+        part = Memory(obs, _draw(choices, rng).astype(float), np.empty(_SLICE), next_obs, terminated, truncated)
+        done = run(part, rng.random(_SLICE) < epsilon, min(steps, _SLICE), episodes)
+        parts.append([array[:done] for array in part])
         steps, episodes = steps - done, episodes - int(np.count_nonzero((terminated | truncated)[:done]))
     return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
 
-def _compiled(plant: Plant, agent: Controller | None, seed: int | None) -> Callable[[Slice, int, int], int]:
+def _draw(choices: Array | Bounds, rng: np.random.Generator) -> Array:
+    """A slice of uniformly random actions, one a row."""
+    if not isinstance(choices, Bounds):
+        return rng.choice(choices, _SLICE).reshape(_SLICE, -1)
+    low, high = np.nan_to_num(choices, posinf=0, neginf=0)  # Infinite only if the draws go unused.
+    return rng.uniform(low, high, (_SLICE, len(low))).astype(low.dtype)
+
+
+def _compiled(plant: Plant, agent: Controller | None, seed: int | None) -> Run:
     s, link = plant.simulate(seed), None if agent is None else agent.state.link
-    return lambda out, steps, episodes: _fill(s, link, out, steps, episodes)
+    return functools.partial(_fill, s, link)
 
 
 @batch
-def _fill(s: simulation.Simulation, link: Link | None, out: Slice, steps: int, episodes: int) -> int:
+def _fill(s: simulation.Simulation, link: Link | None, out: Memory, explore: Array, steps: int, episodes: int) -> int:
     for t in range(steps):
         if not s.info.running:
             simulation.reset(s)
         for i in range(len(s.obs)):
             out.obs[t, i] = s.obs[i]
-        if link is not None and not out.explore[t]:
+        if link is not None and not explore[t]:
             for i in range(len(s.obs)):
                 link.buffers.obs[i] = s.obs[i]
             write_action(link, send(link, ACT, 0.0, False, False, NOT_APPLIED))
@@ -132,16 +128,16 @@ def _converter(space: Array | Bounds) -> Callable[[Array], Any]:
     return ready
 
 
-def _interpreted(env: Any, ready: Any, policy: Any, seed: int | None) -> Callable[[Slice, int, int], int]:
+def _interpreted(env: Any, ready: Any, policy: Any, seed: int | None) -> Run:
     env, obs = _PlantSteps(env, seed) if isinstance(env, Plant) else env, None
 
-    def run(out: Slice, steps: int, episodes: int) -> int:
+    def run(out: Memory, explore: Array, steps: int, episodes: int) -> int:
         nonlocal obs, seed
         for t in range(steps):
             if obs is None:
                 obs, seed = env.reset(seed=seed)[0], None
             out.obs[t] = obs
-            action = out.actions[t] if out.explore[t] else checks.floats("the policy's action", policy(obs)).ravel()
+            action = out.actions[t] if explore[t] else checks.floats("the policy's action", policy(obs)).ravel()
             out.actions[t] = action = ready(action)
             obs, out.rewards[t], out.terminated[t], out.truncated[t], _ = env.step(action)
             out.next_obs[t] = obs

@@ -13,6 +13,7 @@ from onlinekrl.core.memory import Array
 from onlinekrl.export.policies import translate
 from onlinekrl.files import PathLike, replacing
 from onlinekrl.learners.base import Controller
+from onlinekrl.training import check_controller
 
 _KEYWORD = (
     "auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|inline|int|long|register|"
@@ -60,8 +61,7 @@ def export_c(agent: Controller, path: PathLike, name: str = "policy", *, fallbac
     Where `act` would refuse the observation, as for NaN, it gives `fallback`: by default the action nearest to 0.
     Returns the bytes of constant data in the header.
     """
-    if not isinstance(agent, Controller):
-        raise TypeError(f"only a learner that chooses actions can be exported, not {agent!r:.80}")
+    check_controller(agent)
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or re.fullmatch(_KEYWORD, name):
         raise ValueError(f"name must be a C identifier (letters, digits and _, and no keyword), not {name!r:.80}")
     if zipfile.is_zipfile(path):

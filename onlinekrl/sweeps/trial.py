@@ -12,9 +12,8 @@ import numpy as np
 from onlinekrl.extras import require
 from onlinekrl.learners.base import Controller
 from onlinekrl.plants.plant import Plant
-from onlinekrl.training import _Loop, evaluate
-
-SCORING_SEED = 1_000_000  # Added to a run's seed, so that it is scored on other episodes than it trained on.
+from onlinekrl.spaces import make_env
+from onlinekrl.training import SCORING_SEED, ClosedLoop, evaluate
 
 Outcome = dict[str, Any]  # Either "points", a list of measurements, or "error" and "traceback".
 
@@ -50,10 +49,10 @@ def _measure(trial: Trial) -> Iterator[dict[str, float]]:
     with opened(trial.env) as env, opened(trial.env) as test_env:
         make = getattr(trial.agent, "for_env", trial.agent)
         agent: Controller = make(env, seed=trial.seed, **copy.deepcopy(trial.options))
-        loop = _Loop(agent, env, True, trial.seed, None)
+        loop = ClosedLoop(agent, env, trial.seed)
         for mark in trial.marks:
             earlier = len(loop.returns)
-            for _ in loop.run(mark, np.inf):
+            for _ in loop.run(mark):
                 pass
             returns = evaluate(agent, test_env, trial.episodes, trial.seed + SCORING_SEED, trial.max_steps)
             yield {
@@ -69,9 +68,8 @@ def opened(source: Any) -> contextlib.AbstractContextManager[Any]:
     import gymnasium as gym
 
     if isinstance(source, str | gym.envs.registration.EnvSpec):
-        try:
-            return gym.make(source)
-        except gym.error.Error as error:
-            raise ValueError(f"cannot make the environment {getattr(source, 'id', source)}: {error}") from error
-    env = source() if callable(source) else source if isinstance(source, Plant) else copy.deepcopy(source)
+        return make_env(source)
+    if isinstance(source, Plant):
+        return contextlib.nullcontext(source)
+    env = source() if callable(source) else copy.deepcopy(source)
     return contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext(env)
