@@ -62,6 +62,34 @@ def test_overrides_and_terminal_states_reach_the_learner(controller):
     assert fingerprint(agent) == fingerprint(twin)
 
 
+@pytest.mark.parametrize(("setpoint", "signals"), [("r", ["r[0]", "r[1]"]), (["goal", None], ["goal"])])
+def test_a_block_tracks_its_set_point_input_exactly_as_assigning_it_does(setpoint, signals):
+    agent, twin = (krl.TrueOnlineDHP(2, -5, 5, cost=krl.QuadraticCost([1, 0.1], 0.01), seed=0) for _ in range(2))
+
+    def target(t):
+        return [0.5 if t < 19.95 else -1.0, 0.0]
+
+    source = ct.nlsys(None, lambda t, x, u, p: target(t)[: len(signals)], inputs=0, outputs=signals, dt=DT)
+    obs, actions = simulate([learning_block(agent, setpoint=setpoint), source], 400)
+    for k in range(400):
+        twin.setpoint = target(k * DT)
+        assert actions[k] == (twin.step(obs[k], 0.0) if k else twin.start(obs[0]))
+    assert fingerprint(agent) == fingerprint(twin)
+    assert_allclose(obs[[199, 399], 0], [0.5, -1.0], atol=0.02)
+
+    frozen = frozen_block(agent, setpoint=setpoint)
+    assert_allclose(simulate([frozen, source], 400)[0][[199, 399], 0], [0.5, -1.0], atol=0.02)
+    loop = ct.interconnect([SAMPLED, frozen], inputs=signals[:1], outputs=["y[0]"], check_unused=False)
+    assert ct.linearize(loop, [-1, 0], [-1]).dcgain() == pytest.approx(1.0, abs=0.02)
+    assert fingerprint(agent) == fingerprint(twin)
+
+
+@pytest.mark.parametrize("setpoint", [["r"], [1.0, 0.0], ["y[0]", None], 1.0])
+def test_a_bad_set_point_is_refused(setpoint):
+    with pytest.raises(ValueError, match="different names"):
+        learning_block(krl.TrueOnlineDHP(2, -1, 1, cost=krl.QuadraticCost(1, 1)), setpoint=setpoint)
+
+
 def test_linearising_a_learning_block_is_refused_and_changes_nothing(controller):
     agent = controller()
     loop = ct.interconnect([SAMPLED, learning_block(agent, reward=reward)], inputs=[], outlist=["y"])
@@ -102,6 +130,7 @@ def test_the_linearised_loop_has_the_optimal_poles(dtype):
         ({"dt": 0}, "dt must be"),
         ({"inputs": ["a"]}, "2 different names"),
         ({"reward": "y[0]"}, "different names"),
+        ({"setpoint": "r"}, "has no set point"),
         ({"reward": None}, "reward must be"),
     ],
 )

@@ -13,28 +13,37 @@ from onlinekrl.core.protocol import ACT
 from onlinekrl.extras import require
 from onlinekrl.learners.base import Controller
 from onlinekrl.learners.dhp import TrueOnlineDHP
+from onlinekrl.training import check_controller
 
 control = require("control", "control")
 
 Names = str | Sequence[str]
+SomeNames = str | Sequence[str | None]
 SAMPLE, REWARD, APPLIED = range(3)  # A learning block's states: its count of samples, and what the last one gave.
 
 
 def frozen_block(
-    agent: Controller, dt: Any = None, *, inputs: Names = "y", outputs: Names = "u", name: str | None = None
+    agent: Controller,
+    dt: Any = None,
+    *,
+    inputs: Names = "y",
+    outputs: Names = "u",
+    setpoint: SomeNames | None = None,
+    name: str | None = None,
 ) -> Any:
     """The greedy policy as it is now, as a system with no states, which `control.linearize` can differentiate.
 
     With `dt` None it joins a loop of any time base. The other arguments are those of `learning_block`.
     """
-    inputs, outputs = _signals(agent, inputs, outputs)
+    readings, outputs = _Readings(agent, inputs, setpoint), _names("outputs", outputs, np.size(agent.actions[0]))
     frozen, continuous = copy.copy(agent), isinstance(agent.actions, Bounds)
 
     def output(t: float, x: Array, u: Array, params: Any) -> Array:
+        obs = readings.present(frozen, u)
         # `act` may round to float32, which would ruin finite differences.
-        return frozen._ask(ACT, u, len(outputs)) if continuous else np.array(frozen.act(u), float, ndmin=1)
+        return frozen._ask(ACT, obs, len(outputs)) if continuous else np.array(frozen.act(obs), float, ndmin=1)
 
-    return control.nlsys(None, output, inputs=inputs, outputs=outputs, dt=dt, name=name)
+    return control.nlsys(None, output, inputs=_distinct(readings.names), outputs=outputs, dt=dt, name=name)
 
 
 def learning_block(
@@ -43,6 +52,7 @@ def learning_block(
     *,
     inputs: Names = "y",
     outputs: Names = "u",
+    setpoint: SomeNames | None = None,
     reward: str | Callable[[Array, Array], float] = "reward",
     applied: Names | None = None,
     terminated: str | None = None,
@@ -57,6 +67,8 @@ def learning_block(
         dt: The sampling time, or True to take that of the other blocks.
         inputs: The observation's signals: their names, or one name, which stands for `y[0]`, `y[1]`, ...
         outputs: The action's signals, likewise.
+        setpoint: For `TrueOnlineDHP`, input signals with the state to hold, named as `inputs` are. None in the list
+            leaves that part of `agent.setpoint` as it is.
         reward: The reward for this sample's action: an input signal's name, or a function of (observation, action).
             `TrueOnlineDHP` has its own cost, and gets no such input.
         applied: Input signals with the action that reached the plant, if an operator or a fallback can override.
@@ -65,56 +77,78 @@ def learning_block(
     """
     if dt is not True:
         dt = checks.number("dt", dt, strict=True)
-    inputs, outputs = _signals(agent, inputs, outputs)
+    readings, outputs = _Readings(agent, inputs, setpoint), _names("outputs", outputs, np.size(agent.actions[0]))
     if not (isinstance(reward, str) or callable(reward)):
         raise TypeError(f"reward must be a signal's name or a function of (observation, action), not {reward!r:.80}")
     if isinstance(agent, TrueOnlineDHP):
         reward = lambda obs, action: 0.0  # noqa: E731
     overrides = [] if applied is None else _names("applied", applied, len(outputs))
-    signals = inputs + overrides + [signal for signal in (reward, terminated) if isinstance(signal, str)]
-    if len(set(signals)) < len(signals):
-        raise ValueError(f"the block's inputs must have different names, not {signals}")
-    sampler = _Sampler(agent, None if isinstance(reward, str) else reward, len(overrides), terminated is not None)
+    signals = _distinct(readings.names + overrides + [item for item in (reward, terminated) if isinstance(item, str)])
+    sampler = _Sampler(
+        agent, readings, None if isinstance(reward, str) else reward, len(overrides), terminated is not None
+    )
     states = ["sample", "reward", *(f"applied[{j}]" for j in range(len(overrides)))]
     return control.nlsys(
         sampler.update, sampler.output, inputs=signals, outputs=outputs, states=states, dt=dt, name=name
     )
 
 
+class _Readings:
+    """A block's first inputs, which its action answers: the observation, then any parts of the set point."""
+
+    def __init__(self, agent: Controller, inputs: Names, setpoint: SomeNames | None) -> None:
+        check_controller(agent)
+        if setpoint is not None and not isinstance(agent, TrueOnlineDHP):
+            raise TypeError(f"a {type(agent).__name__} has no set point: give it the error from yours as its inputs")
+        targets = [] if setpoint is None else _names("setpoint", setpoint, agent.n_inputs, gaps=True)
+        self._parts = [i for i, name in enumerate(targets) if name is not None]
+        self.names = _names("inputs", inputs, agent.n_inputs) + [targets[i] for i in self._parts]
+
+    def present(self, agent: Any, u: Array) -> Array:
+        """Give `agent` the set point in the block's inputs `u`, and return the observation."""
+        if self._parts:
+            target = agent.setpoint.copy()
+            target[self._parts] = u[agent.n_inputs : len(self.names)]
+            agent.setpoint = target
+        return u[: agent.n_inputs]
+
+
 class _Sampler:
-    """The two functions of a learning block, whose inputs are (observation, applied action, reward, terminated).
+    """The two functions of a learning block, whose inputs are (readings, applied action, reward, terminated).
 
     python-control asks for the output several times a sample, on inputs that have not settled, and then updates once.
     So the output comes from a rehearsal of the step on a twin, and only the update steps the agent itself.
     """
 
-    def __init__(self, agent: Controller, reward: Any, n_applied: int, can_end: bool) -> None:
+    def __init__(self, agent: Controller, readings: _Readings, reward: Any, n_applied: int, can_end: bool) -> None:
         self._agent, self._twin, self._reward, self._can_end = agent, copy.copy(agent), reward, can_end
-        self._obs, self._applied = slice(agent.n_inputs), slice(agent.n_inputs, agent.n_inputs + n_applied)
+        self._readings, count = readings, len(readings.names)
+        self._read, self._applied = slice(count), slice(count, count + n_applied)
         self._next: float | None = None  # The sample that continues the episode.
-        self._first: Array | None = None  # An episode's first observation, which the agent sees with its second.
+        self._first: Array | None = None  # An episode's first readings, which the agent sees with its second.
         self._rehearsed: dict[bytes, Array] = {}
 
     def output(self, t: float, x: Array, u: Array, params: Any) -> Array:
         if x[SAMPLE] % 1.0:
             raise ValueError("a learning block's states must start at 0; to linearise or trim, use frozen_block(agent)")
-        key = np.hstack([x, u[self._obs], self._ended(u)]).tobytes()
+        key = np.hstack([x, u[self._read], self._ended(u)]).tobytes()
         if x[SAMPLE] != self._next or key not in self._rehearsed:
             self._twin._restore(self._agent._arrays())
             self._rehearsed[key] = self._step(self._twin, x, u)
         return self._rehearsed[key].copy()
 
     def update(self, t: float, x: Array, u: Array, params: Any) -> Array:
-        action, obs = self.output(t, x, u, params), np.array(u[self._obs], float)
-        applied = u[self._applied]
+        action, applied = self.output(t, x, u, params), u[self._applied]
         if self._reward is None:
             reward = u[self._applied.stop]
         else:
-            reward = np.asarray(self._reward(obs.copy(), applied.copy() if len(applied) else action), float).item()
+            obs = np.array(u[: self._agent.n_inputs], float)
+            reward = np.asarray(self._reward(obs, applied.copy() if len(applied) else action), float).item()
         continues = x[SAMPLE] == self._next
         if continues:
             self._step(self._agent, x, u)
-        self._first = None if continues else obs  # Waiting a sample means that a refused linearisation changes nothing.
+        # Waiting a sample means that a refused linearisation changes nothing.
+        self._first = None if continues else np.array(u[self._read], float)
         self._next = None if self._ended(u) else x[SAMPLE] + 1.0
         self._rehearsed.clear()
         return np.hstack([x[SAMPLE] + 1.0, reward, applied])
@@ -124,23 +158,28 @@ class _Sampler:
 
     def _step(self, agent: Controller, x: Array, u: Array) -> Array:
         if x[SAMPLE] != self._next:
-            action = agent.act(u[self._obs]) if self._ended(u) else agent.start(u[self._obs])
+            obs = self._readings.present(agent, u)
+            action = agent.act(obs) if self._ended(u) else agent.start(obs)
         else:
             if self._first is not None:
-                agent.start(self._first)
+                agent.start(self._readings.present(agent, self._first))
             applied = x[APPLIED:] if len(x) > APPLIED else None
-            action = agent.step(u[self._obs], x[REWARD], self._ended(u), applied=applied)
+            action = agent.step(self._readings.present(agent, u), x[REWARD], self._ended(u), applied=applied)
         return np.array(action, float, ndmin=1)
 
 
-def _signals(agent: Controller, inputs: Names, outputs: Names) -> tuple[list[str], list[str]]:
-    if not isinstance(agent, Controller):
-        raise TypeError(f"expected a learner that chooses actions, not {agent!r:.80}")
-    return _names("inputs", inputs, agent.n_inputs), _names("outputs", outputs, np.size(agent.actions[0]))
-
-
-def _names(what: str, given: Names, count: int) -> list[str]:
-    names = [f"{given}[{i}]" for i in range(count)] if isinstance(given, str) else list(given)
-    if len(names) != count or len(set(names)) != count:
+def _names(what: str, given: SomeNames, count: int, gaps: bool = False) -> list[Any]:
+    """`count` signals' names, from a list or from one name for them all. With `gaps`, some may be None."""
+    if isinstance(given, str):
+        return [f"{given}[{i}]" for i in range(count)]
+    names = list(given) if np.iterable(given) else []
+    named = [name for name in names if not (gaps and name is None)]
+    if len(names) != count or not all(isinstance(name, str) for name in named) or len(set(named)) < len(named):
         raise ValueError(f"{what} must be one name, or a list of {count} different names, not {given!r:.80}")
     return names
+
+
+def _distinct(signals: list[str]) -> list[str]:
+    if len(set(signals)) < len(signals):
+        raise ValueError(f"the block's inputs must have different names, not {signals}")
+    return signals
