@@ -1,16 +1,20 @@
 """The train, evaluate and info commands."""
 
+import importlib
 import json
+import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
+from learners import fingerprint
 
 import onlinekrl as krl
 from onlinekrl.cli import main
 from onlinekrl.learners import AGENTS
 
 RIG = """
-import signal, gymnasium as gym
+import signal, gymnasium as gym, numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
 class Rig(CartPoleEnv):
@@ -28,13 +32,27 @@ class Rig(CartPoleEnv):
         return super().step(action)
 
 gym.register("Rig-v0", Rig, max_episode_steps=100)
+
+def cost(x, u):
+    return x[0] ** 2 + 0.001 * x[1] ** 2 + 0.0001 * u[0] ** 2
+
+def model(x, u):
+    return [x[0] + 0.01 * x[1], 0.95 * x[1] + 0.2 * u[0]]
+
+def controller(obs):
+    return obs[2] + obs[3] > 0
+
+def kernel(a, b):
+    return np.exp(-((a[:, None] - b) ** 2).sum(2))
 """
+SERVO = "onlinekrl.envs:KernelServo-v0"
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("my_rig.py").write_text(RIG)
+    monkeypatch.setattr("sys.path", sys.path.copy())
 
     def run(command, status=0):
         try:
@@ -64,6 +82,49 @@ def test_every_agent_trains_and_resumes_and_no_default_name_is_overwritten(run, 
     assert run(f"info {second['saved']}")["options"]["gamma"] == 0.9
 
 
+def test_a_cost_and_a_model_are_named_for_learning_and_not_needed_for_acting(run):
+    functions = "--set cost=my_rig:cost --set model=my_rig:model"
+    first = run(f"train {SERVO} --agent dhp {functions} --steps 600 --episodes 2 --save a.krl")
+    assert run(f"evaluate a.krl {SERVO} --episodes 2 --seed 1000000")["greedy_score"] == first["greedy_score"]
+    assert run("info a.krl")["needs"] == ["cost", "model"]
+
+    rig = importlib.import_module("my_rig")
+    agent = krl.load("a.krl", cost=rig.cost, model=rig.model)
+    krl.export_c(agent, "expected.h")
+    assert Path(run("export a.krl")["header"]).read_text() == Path("expected.h").read_text()
+
+    assert "--set model=MODULE:NAME" in run(f"train {SERVO} --resume a.krl --set cost=my_rig:cost", status=1)
+    run(f"train {SERVO} --resume a.krl {functions} --steps 100 --episodes 0 --save b.krl")
+    krl.train(agent, gym.make(SERVO), 100, seed=600)
+    assert fingerprint(krl.load("b.krl", cost=rig.cost, model=rig.model)) == fingerprint(agent)
+
+
+def test_a_quadratic_cost_is_given_by_its_weights(run):
+    saved = run(f"train {SERVO} --agent dhp --set cost={{'Q':[1,0.1],'R':2}} --steps 9 --episodes 0")["saved"]
+    assert run(f"info {saved}")["options"]["cost"] == {"Q": [1, 0.1], "R": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "needed"), [("controller", 50, True), ("controller", 2000, False), ("kernel", 300, True)]
+)
+def test_a_function_is_asked_for_only_if_the_policy_calls_it(run, name, steps, needed):
+    own, evaluate = f"--set {name}=my_rig:{name}", "evaluate a.krl my_rig:Rig-v0 --episodes 2 --seed 1000000"
+    options = f"{own} --set refit_every=250 --set epsilon=0.8 --steps {steps}"
+    score = run(f"train my_rig:Rig-v0 --agent klspi {options} --episodes 2 --save a.krl")["greedy_score"]
+    assert run(f"{evaluate} {own}")["greedy_score"] == score
+    if needed:
+        assert f"--set {name}=MODULE:NAME" in run(evaluate, status=1)
+        assert name in run("export a.krl", status=1)
+    else:
+        assert run(evaluate)["greedy_score"] == score
+        assert Path(run("export a.krl")["header"]).exists()
+
+
+def test_ctrl_c_while_scoring_says_where_the_agent_is(run):
+    report = run("train my_rig:Rig-v0 --env-set trouble=ctrl-c --steps 40", status=130)
+    assert krl.load(report["saved"]).n_steps == 40
+
+
 def test_ctrl_c_saves(run):
     report = run("train my_rig:Rig-v0 --env-set trouble=ctrl-c --steps 1000000000", status=130)
     assert krl.load(report["saved"]).n_steps == report["steps"] >= 50
@@ -86,6 +147,11 @@ def test_a_crash_saves_what_was_learned_and_spares_the_earlier_file(run):
         ("train CartPole-v1 --steps many", 2, "--steps"),
         ("train CartPole-v1 --set gamma", 2, "NAME=VALUE"),
         ("train CartPole-v1 --set gama=0.9", 1, "gama"),
+        ("train Pendulum-v1 --agent dhp", 1, "--set cost="),
+        ("sweep Pendulum-v1 --agent dhp", 1, "--set cost="),
+        ("train Pendulum-v1 --agent dhp --set cost=my_rig:price", 1, "cannot import my_rig:price"),
+        ("train CartPole-v1 --agent dhp --set cost=my_rig:cost", 1, "continuous actions"),
+        ("train CartPole-v1 --resume a.krl --set gamma=0.9", 1, "--resume keeps"),
         ("train CartPole-v1 --save missing/a.krl", 1, "folder"),
         ("train CartPole-v1 --plot a.doc", 1, ".png"),
         ("evaluate missing.krl CartPole-v1", 1, "missing.krl"),

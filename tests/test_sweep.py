@@ -160,6 +160,15 @@ def test_an_interrupted_command_resumes(tmp_path):
     assert_frame_equal(pd.read_csv(tmp_path / report["table"])[columns], expected[columns])
 
 
+def test_the_command_takes_a_cost_by_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    servo, cost = "onlinekrl.envs:KernelServo-v0", "cost=onlinekrl.plants:SERVO_COST"
+    assert main(["sweep", servo, *COMMAND[2:], "--agent=dhp", "--set", cost, "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["scores"]
+    expected = krl.sweep("dhp", servo, options={"cost": krl.plants.SERVO_COST}, **SMALL)
+    assert row["mean"] == expected.summary()["mean"].item()
+
+
 def test_the_command_reports_failures_and_keeps_the_rest(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main([*COMMAND, "--vary", "lam=0.5,7", "--vary", "trace=dutch,accumulating", "--json"]) == 1
@@ -176,6 +185,8 @@ def test_the_command_reports_failures_and_keeps_the_rest(tmp_path, monkeypatch, 
     ("changes", "message"),
     [
         ({"agent": "sars"}, "agent must be one of"),
+        ({"agent": "dhp"}, "learns from a cost"),
+        ({"agent": krl.TrueOnlineDHP}, "learns from a cost"),
         ({"agent": krl.TrueOnlineTD}, "control learner"),
         ({"env": "NoSuch-v0"}, "cannot make"),
         ({"settings": {"lam": 0.5}}, "list of values"),

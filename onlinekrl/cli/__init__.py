@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import json
 import math
+import re
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -44,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
         summary, _, details = module.__doc__.partition("\n")
         layout = argparse.RawDescriptionHelpFormatter
         command = commands.add_parser(name, help=summary, description=summary, epilog=details, formatter_class=layout)
+        command._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1,0,1 and -1e-3 are values, not flags.
         module.configure(command)
         command.add_argument("--json", action="store_true", help="print the result as one JSON object")
     return parser
@@ -87,4 +89,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     lines = (f"{key.replace('_', ' ')}: {_text(value)}" for key, value in report.items())
     print(json.dumps(report) if args.json else "\n".join(lines))
-    return INTERRUPTED if report.get("interrupted") else 1 if report.get("failed") else 0
+    if report.get("interrupted"):
+        return INTERRUPTED
+    return 1 if report.get("failed") else 0

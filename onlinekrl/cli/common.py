@@ -1,35 +1,33 @@
 """Arguments and steps that several subcommands share."""
 
 import argparse
-import ast
-import os
 import re
-import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from onlinekrl import checks
+from onlinekrl import checks, spaces
+from onlinekrl.agents import AGENTS, lacks_cost
+from onlinekrl.cli.settings import add_settings, search_current_folder
 from onlinekrl.files import check_writable
 from onlinekrl.learners.base import Controller
 from onlinekrl.training import evaluate
 
-
-def setting(text: str) -> tuple[str, Any]:
-    """`NAME=VALUE`, where the value is a Python literal or a bare word."""
-    name, equals, value = text.partition("=")
-    if not (equals and name.isidentifier()):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
-    try:
-        return name, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
-        return name, value
+STEPS, FEWER_STEPS = 100_000, {"dyna": 10_000, "klspi": 30_000}
 
 
-def add_settings(parser: argparse.ArgumentParser, flag: str, what: str) -> None:
-    """A repeatable `NAME=VALUE` option."""
-    parser.add_argument(
-        flag, type=setting, action="append", default=[], metavar="NAME=VALUE", help=f"{what}; may repeat"
-    )
+def default_steps(agent: str) -> int:
+    """How long to train the learner of this name."""
+    return FEWER_STEPS.get(agent, STEPS)
+
+
+def check_cost(agent: str, options: Collection[str]) -> None:
+    """Refuse a learner that needs a cost, if `options` name none."""
+    if lacks_cost(AGENTS[agent], options):
+        raise ValueError(
+            f"{agent} learns from a cost, not from the reward. Name your own with --set cost=MODULE:NAME, or give the"
+            " weights of a quadratic one, as in --set \"cost={'Q': 1, 'R': 0.1}\""
+        )
 
 
 def add_environment(parser: argparse.ArgumentParser, episodes: int = 100) -> None:
@@ -43,14 +41,9 @@ def add_environment(parser: argparse.ArgumentParser, episodes: int = 100) -> Non
 
 def make_env(args: argparse.Namespace) -> Any:
     """The environment named on the command line. Its module may be in the current folder."""
-    import gymnasium as gym
-
     if ":" in args.env:
-        sys.path.append(os.getcwd())
-    try:
-        return gym.make(args.env, **dict(args.env_set))
-    except gym.error.Error as error:
-        raise ValueError(f"cannot make the environment {args.env}: {error}") from error
+        search_current_folder()
+    return spaces.make_env(args.env, **dict(args.env_set))
 
 
 def score(agent: Controller, env: Any, episodes: int, seed: int) -> dict[str, Any]:

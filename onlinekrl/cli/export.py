@@ -11,8 +11,8 @@ import argparse
 from typing import Any
 
 from onlinekrl.cli import common
+from onlinekrl.cli.loading import load_policy
 from onlinekrl.export import export_c
-from onlinekrl.learners.base import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     """Export the agent."""
-    agent, header = load(args.file), common.output_path(args.header, args.name, ".h")
+    agent, header = load_policy(args.file, {}), common.output_path(args.header, args.name, ".h")
     size = export_c(agent, header, args.name, fallback=args.fallback)
     return {"header": header, "function": f"{args.name}_act", "centers": agent.n_centers, "data_bytes": size}

@@ -10,7 +10,6 @@ examples:
 """
 
 import argparse
-import re
 import sys
 import warnings
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.cli import common
+from onlinekrl.cli import common, settings
 from onlinekrl.core.memory import Array
 from onlinekrl.data import Transitions
 from onlinekrl.learners.klspi import KLSPI
@@ -46,7 +45,6 @@ def numbers(text: str) -> list[float]:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments."""
-    parser._negative_number_matcher = re.compile(r"-\.?\d")  # So that -1,0,1 is a value, not an option.
     add = parser.add_argument
     add("logs", nargs="+", metavar="LOG", help="CSV files; their episodes are never joined")
     add("--state", type=_names, nargs="+", action="extend", required=True, metavar="A,B", help="the state's columns")
@@ -64,7 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--split", action="store_true", help="end the episode at a bad row, instead of stopping")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark (default: found from the numbers)")
     add("--encoding", default="utf-8-sig", help="the files' text encoding (default UTF-8)")
-    common.add_settings(parser, "--set", "an option for KLSPI, such as gamma=0.95")
+    settings.add_settings(parser, "--set", "an option for KLSPI, such as gamma=0.95")
     add("--max-iterations", type=int, default=20, metavar="N", help="the cap on policy iteration (default 20)")
     add("--seed", type=int, default=0, metavar="S", help="seeds the agent's later exploration (default 0)")
     add("--save", metavar="FILE", help="where to save the agent (default: the first log's name with .krl)")
@@ -88,7 +86,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         rounded = ", once rounded to --levels (are they in the logs' units?)" if args.nearest else ""
         raise ValueError(f"every action in the logs is {data.actions[0]}{rounded}, so there is no choice to learn")
     levels = _whole(_found_levels(data) if args.levels is None else np.array(args.levels))
-    agent = KLSPI(data.n_inputs, levels, **{"seed": args.seed} | dict(args.set))
+    agent = KLSPI(data.n_inputs, levels, **{"seed": args.seed} | settings.learner_options(args.set))
     result = agent.fit(data, args.max_iterations, progress=False if args.quiet else None)
     if not agent.has_policy:
         raise ValueError("the logs give no reason to prefer any action, as when every reward is the same")

@@ -23,10 +23,22 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     for name, array in snapshot.arrays.items():
         if name.endswith("dictionary.info"):
             report[name.replace("dictionary.info", "centers").replace(".", "_")] = array[0]["count"]
-    if "fitted.weights" in snapshot.arrays:  # A least-squares learner, whose steps do not count a log that it fitted.
-        info, room = snapshot.arrays["info"][0], len(snapshot.arrays["memory.rewards"])
-        report["has_policy" if "actions" in snapshot.options else "has_values"] = info["has_policy"]
-        report |= {"centers": info["count"], "transitions_in_memory": min(info["stored"], room)}
-        if info["count"]:
-            report["gamma_in_use"] = info["gamma"]
-    return report | {"options": snapshot.options} | ({"needs": snapshot.functions} if snapshot.functions else {})
+    if "fitted.weights" in snapshot.arrays:
+        report |= _fitted(snapshot)
+    report["options"] = snapshot.options
+    if snapshot.functions:
+        report["needs"] = snapshot.functions
+    return report
+
+
+def _fitted(snapshot: checkpoint.Snapshot) -> dict[str, Any]:
+    """The lines on a least-squares learner, whose steps do not count a log that it fitted."""
+    info, room = snapshot.arrays["info"][0], len(snapshot.arrays["memory.rewards"])
+    report = {
+        "has_policy" if "actions" in snapshot.options else "has_values": info["has_policy"],
+        "centers": info["count"],
+        "transitions_in_memory": min(info["stored"], room),
+    }
+    if info["count"]:
+        report["gamma_in_use"] = info["gamma"]
+    return report

@@ -15,19 +15,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from onlinekrl.cli import common
-from onlinekrl.cli.train import DEFAULT_STEPS
+from onlinekrl.agents import AGENTS
+from onlinekrl.cli import common, settings
 from onlinekrl.extras import require
 from onlinekrl.files import replacing
-from onlinekrl.learners import AGENTS
 from onlinekrl.sweeps import sweep
 
 
 def _values(text: str) -> tuple[str, list[Any]]:
     """`NAME=A,B`, where each value is a Python literal or a bare word."""
-    name, values = common.setting(text)
+    name, values = settings.setting(text)
     if isinstance(values, str):
-        return name, [common.setting(f"{name}={word.strip()}")[1] for word in values.split(",")]
+        return name, [settings.literal(word.strip()) for word in values.split(",")]
     return name, list(values) if isinstance(values, list | tuple) else [values]
 
 
@@ -38,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vary", type=_values, action="append", default=[], metavar="NAME=A,B", help="values to try; may repeat"
     )
-    common.add_settings(parser, "--set", "a learner's option for every run")
+    settings.add_settings(parser, "--set", "a learner's option for every run")
     parser.add_argument("--seeds", type=int, default=10, metavar="N", help="seeds for each setting (default 10)")
     parser.add_argument(
         "--steps", type=int, metavar="N", help="steps in a run (default: train's, for the slowest agent)"
@@ -58,13 +57,17 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     with common.make_env(args) as env:
         spec = env.spec
     agents = args.agent or ["sarsa"]
-    steps = min(DEFAULT_STEPS.get(name, 100_000) for name in agents) if args.steps is None else args.steps
+    options = settings.learner_options(args.set)
+    varied = {name: [settings.imported(value) for value in values] for name, values in args.vary}
+    for agent in agents:
+        common.check_cost(agent, {*options, *varied})
+    steps = min(map(common.default_steps, agents)) if args.steps is None else args.steps
     shared = {name: getattr(args, name) for name in ("seeds", "points", "episodes", "jobs")}
-    shared |= {"options": dict(args.set), "folder": folder / "runs", "progress": not args.quiet}
+    shared |= {"options": options, "folder": folder / "runs", "progress": not args.quiet}
     try:
         with _cluster(args.dask), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"\d+ (of \d+ runs failed|tasks)")
-            result = sweep(agents, spec, dict(args.vary), steps=steps, **shared)
+            result = sweep(agents, spec, varied, steps=steps, **shared)
     except KeyboardInterrupt:
         return {"interrupted": True, "resume_with": f"--folder {folder}"}
     if result.table.empty:

@@ -6,7 +6,7 @@ examples:
   onlinekrl train MountainCar-v0
   onlinekrl train Pendulum-v1 --set levels=5 --set gamma=0.98 --save pendulum.krl
   onlinekrl train Pendulum-v1 --resume pendulum.krl --steps 50000
-  onlinekrl train my_module:MyRig-v0
+  onlinekrl train my_rig:Rig-v0 --agent dhp --set cost=my_rig:cost
 """
 
 import argparse
@@ -16,23 +16,22 @@ from pathlib import Path
 from typing import Any
 
 from onlinekrl import checks
-from onlinekrl.cli import common
+from onlinekrl.agents import AGENTS
+from onlinekrl.cli import common, settings
+from onlinekrl.cli.loading import load_learner
 from onlinekrl.files import replacing
-from onlinekrl.learners import AGENTS
-from onlinekrl.learners.base import load
-from onlinekrl.training import History, train
-
-DEFAULT_STEPS = {"dyna": 10_000, "klspi": 30_000}
+from onlinekrl.learners.base import Controller
+from onlinekrl.training import SCORING_SEED, History, train
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the arguments."""
     common.add_environment(parser)
     parser.add_argument("--agent", choices=AGENTS, help="the learner (default sarsa)")
-    common.add_settings(parser, "--set", "an option for the learner, such as gamma=0.95")
+    settings.add_settings(parser, "--set", "an option for the learner, such as gamma=0.95 or cost=MODULE:NAME")
     parser.add_argument("--resume", metavar="FILE", help="go on training a saved agent, even a frozen one")
-    fewer = "".join(f"; {steps:,} for {name}" for name, steps in DEFAULT_STEPS.items())
-    parser.add_argument("--steps", type=int, metavar="N", help=f"steps to train for (default 100,000{fewer})")
+    fewer = "".join(f"; {steps:,} for {name}" for name, steps in common.FEWER_STEPS.items())
+    parser.add_argument("--steps", type=int, metavar="N", help=f"steps to train for (default {common.STEPS:,}{fewer})")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="seeds the agent and environment (default 0)")
     parser.add_argument(
         "--save", metavar="FILE", help="where to save the agent (default ENV_ID.krl, numbered if taken)"
@@ -43,50 +42,73 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     """Train, save, score and plot, in that order, so that a late failure loses no learning."""
-    if args.resume and (args.agent or args.set):
-        raise ValueError("--resume keeps the saved agent's kind and options, so it takes no --agent or --set")
     checks.integer("--episodes", args.episodes, 0)
     saved = common.output_path(args.save, args.env, ".krl")
     picture = _picture_path(args.plot, saved)
     with common.make_env(args) as env:
-        options = {"seed": args.seed} | dict(args.set)
-        agent = load(args.resume) if args.resume else AGENTS[args.agent or "sarsa"].for_env(env, **options)
+        agent = _agent(args, env)
         name = next((name for name, kind in AGENTS.items() if kind is type(agent)), type(agent).__name__)
-        steps, before = DEFAULT_STEPS.get(name, 100_000) if args.steps is None else args.steps, agent.n_steps
-        stop = threading.Event()  # Ctrl-C takes effect between steps; a second one stops at once.
-
-        def request_stop(*_: Any) -> None:
-            stop.set()
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-
-        previous = signal.signal(signal.SIGINT, request_stop)
-        try:
-            agent.learning = True
-            history = train(agent, env, steps, args.seed + before, progress=not args.quiet, until=stop.is_set)
-        except BaseException as error:
-            if agent.n_steps == before or isinstance(error, FloatingPointError):
-                raise
-            rescued = common.output_path(None, f"{saved.stem}-stopped", ".krl", saved.parent)
-            agent.save(rescued)
-            raise ValueError(f"training stopped on {error!r}; the agent so far is saved in {rescued}") from error
-        else:
-            agent.save(saved)
-        finally:
-            signal.signal(signal.SIGINT, previous)
+        steps = common.default_steps(name) if args.steps is None else args.steps
+        history, interrupted = _train_and_save(agent, env, steps, args, saved)
         report = {"agent": name, "steps": agent.n_steps, "episodes": len(history), "centers": agent.n_centers}
-        if stop.is_set():
+        if interrupted:
             report["interrupted"] = True
         elif args.episodes:
             try:
-                report |= common.score(agent, env, args.episodes, args.seed + 1_000_000)
-            except ValueError as error:
+                report |= common.score(agent, env, args.episodes, args.seed + SCORING_SEED)
+            except KeyboardInterrupt:
+                report["interrupted"] = True
+            except Exception as error:
                 raise ValueError(f"the agent is saved in {saved}, but scoring it failed: {error}") from error
     _draw(history, f"{args.env}, {name}", report.get("greedy_score"), picture)
     return report | {"saved": saved, "plot": picture}
 
 
+def _agent(args: argparse.Namespace, env: Any) -> Controller:
+    options = settings.learner_options(args.set)
+    if not args.resume:
+        name = args.agent or "sarsa"
+        common.check_cost(name, options)
+        return AGENTS[name].for_env(env, **{"seed": args.seed} | options)
+    if args.agent or any(options[name] is value for name, value in dict(args.set).items()):
+        raise ValueError(
+            "--resume keeps the saved agent's kind and options, so it takes no --agent, and --set only to name your"
+            " functions again, as in cost=MODULE:NAME"
+        )
+    agent = load_learner(args.resume, options)
+    agent.learning = True
+    return agent
+
+
+def _train_and_save(
+    agent: Controller, env: Any, steps: int, args: argparse.Namespace, saved: Path
+) -> tuple[History, bool]:
+    """The episodes, and whether Ctrl-C cut them short. It takes effect between steps; a second one stops at once."""
+    stop, before = threading.Event(), agent.n_steps
+
+    def request_stop(*_: Any) -> None:
+        stop.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    previous = signal.signal(signal.SIGINT, request_stop)
+    try:
+        history = train(agent, env, steps, args.seed + before, progress=not args.quiet, until=stop.is_set)
+    except BaseException as error:
+        if agent.n_steps == before or isinstance(error, FloatingPointError):
+            raise
+        rescued = common.output_path(None, f"{saved.stem}-stopped", ".krl", saved.parent)
+        agent.save(rescued)
+        raise ValueError(f"training stopped on {error!r}; the agent so far is saved in {rescued}") from error
+    else:
+        agent.save(saved)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return history, stop.is_set()
+
+
 def _picture_path(given: str | None, saved: Path) -> Path:
-    path = common.output_path(given, saved.stem + "-curve" * (saved.suffix.lower() == ".png"), ".png", saved.parent)
+    stem = f"{saved.stem}-curve" if saved.suffix.lower() == ".png" else saved.stem
+    path = common.output_path(given, stem, ".png", saved.parent)
     if path.suffix.lower() not in (".png", ".svg", ".pdf") or path.resolve() == saved.resolve():
         raise ValueError(f"the plot must be a .png, .svg or .pdf file apart from the agent's, not {path}")
     return path

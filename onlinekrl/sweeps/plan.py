@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.learners import AGENTS
+from onlinekrl.agents import AGENTS, lacks_cost
 from onlinekrl.spaces import describe
 from onlinekrl.sweeps.results import GROUP, MEASURES
 from onlinekrl.sweeps.trial import Trial, opened
@@ -19,19 +19,23 @@ _TAKEN = {*GROUP, *MEASURES, "seed", "steps", "error", "traceback"}
 
 
 def plan(
-    agent: Any, env: Any, settings: Any, options: Any, seeds: Any, *schedule: Any
+    agent: Any, env: Any, settings: Any, options: Any, seeds: Any, *, marks: tuple[int, ...], **scoring: Any
 ) -> tuple[list[dict[str, Any]], list[Trial]]:
-    """The cells that name each run in the table, and its trial. `schedule` is the last three fields of a `Trial`."""
+    """The cells that name each run in the table, and its trial. `marks` and `scoring` go to every `Trial`."""
     agents = {label: _maker(item) for label, item in _labelled("agent", _listed(agent)).items()}
     envs = {label: _portable(item) for label, item in _labelled("env", _listed(env)).items()}
     if not (isinstance(settings, Mapping) and isinstance(options, Mapping)):
         raise TypeError("settings and options must be dicts, as in settings={'lam': [0.5, 0.9]}")
-    if clash := settings.keys() & (_TAKEN | options.keys()) | options.keys() & {"seed"}:
+    if clash := (settings.keys() & (_TAKEN | options.keys())) | (options.keys() & {"seed"}):
         raise ValueError(f"{min(clash)} is set twice, or is the sweep's own to set")
+    if any(lacks_cost(kind, {*settings, *options}) for kind in agents.values()):
+        raise ValueError("dhp learns from a cost, not from the reward: pass options={'cost': QuadraticCost(Q, R)}")
     axes = {name: _labelled(name, values) for name, values in settings.items()}
-    seeds = range(checks.integer("seeds", seeds, 1, MAX_ROWS)) if isinstance(seeds, numbers.Number) else seeds
-    seeds = seeds if isinstance(seeds, range) else list(seeds)
-    if (rows := math.prod(map(len, (envs, agents, *axes.values(), seeds, schedule[0])))) > MAX_ROWS:
+    if isinstance(seeds, numbers.Number):
+        seeds = range(checks.integer("seeds", seeds, 1, MAX_ROWS))
+    elif not isinstance(seeds, range):  # A range is not listed until its length is checked.
+        seeds = list(seeds)
+    if (rows := math.prod(map(len, (envs, agents, *axes.values(), seeds, marks)))) > MAX_ROWS:
         raise ValueError(f"this sweep's table would have {rows:,} rows, over the limit of {MAX_ROWS:,}")
     seeds = list(_labelled("seeds", [checks.integer("a seed", seed, 0) for seed in seeds]))
     names, trials = [], []
@@ -41,7 +45,7 @@ def plan(
         setting = ", ".join(f"{name}={label}" for name, label in cells.items())
         for seed in seeds:
             names.append({"env": str(env_label), "agent": str(agent_label), "setting": setting, **cells, "seed": seed})
-            trials.append(Trial(agents[agent_label], envs[env_label], chosen, seed, *schedule))
+            trials.append(Trial(agents[agent_label], envs[env_label], chosen, seed, marks, **scoring))
     return names, trials
 
 

@@ -64,7 +64,9 @@ def sweep(
         raise ValueError("jobs must be a count of processes, or -1 for one on each core, not 0")
     joblib = require("joblib", "sweep")
     require("threadpoolctl", "sweep")
-    names, trials = plan(agent, env, settings or {}, options or {}, seeds, marks, episodes, max_steps)
+    names, trials = plan(
+        agent, env, settings or {}, options or {}, seeds, marks=marks, episodes=episodes, max_steps=max_steps
+    )
 
     store = None if folder is None else Store(folder, trials)
     outcomes = store.read() if store else {}

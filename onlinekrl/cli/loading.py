@@ -1,0 +1,31 @@
+"""Opening a checkpoint, which leaves out the user's own functions."""
+
+from typing import Any, NoReturn
+
+from onlinekrl import checkpoint
+from onlinekrl.costs import QuadraticCost
+from onlinekrl.learners.base import load
+
+_ONLY_FOR_LEARNING = {"cost": QuadraticCost(1.0, 1.0), "model": lambda x, u: x}
+
+
+def load_learner(path: str, functions: dict[str, Any]) -> Any:
+    """An agent that can go on learning, for which it needs all its functions again."""
+    saved = checkpoint.read(path).functions
+    if missing := [name for name in saved if name not in functions]:
+        _ask_for(path, missing)
+    return load(path, **functions)
+
+
+def load_policy(path: str, functions: dict[str, Any]) -> Any:
+    """An agent that is only to act greedily. A function that was not named again is an error only if that calls it."""
+
+    def stand_in(name: str) -> Any:
+        return _ONLY_FOR_LEARNING.get(name, lambda *_: _ask_for(path, [name]))
+
+    return load(path, **{name: stand_in(name) for name in checkpoint.read(path).functions} | functions)
+
+
+def _ask_for(path: str, names: list[str]) -> NoReturn:
+    flags = " ".join(f"--set {name}=MODULE:NAME" for name in names)
+    raise ValueError(f"{path} was saved with your own {' and '.join(names)}, which this needs: add {flags}")
