@@ -2,10 +2,13 @@
 
 import math
 
+from onlinekrl import checks
 from onlinekrl.core.compiler import compiled
 from onlinekrl.core.memory import Array
 from onlinekrl.core.random import uniform
 from onlinekrl.plants.plant import Plant
+
+FORCE, GRAVITY = range(2)
 
 
 @compiled
@@ -15,7 +18,7 @@ def _reset(x: Array, p: Array, rng: Array) -> None:
 
 @compiled
 def _step(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
-    velocity = min(max(x[1] + (u[0] - 1.0) * p[0] - p[1] * math.cos(3.0 * x[0]), -0.07), 0.07)
+    velocity = min(max(x[1] + (u[0] - 1.0) * p[FORCE] - p[GRAVITY] * math.cos(3.0 * x[0]), -0.07), 0.07)
     position = min(max(x[0] + velocity, -1.2), 0.6)
     x[0], x[1] = position, max(velocity, 0.0) if position == -1.2 else velocity
     return -1.0, position >= 0.5 and velocity >= 0.0
@@ -23,4 +26,5 @@ def _step(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
 
 def mountain_car(*, force: float = 0.001, gravity: float = 0.0025, max_steps: int | None = 200) -> Plant:
     """Inputs: position and velocity. Actions 0, 1 and 2 push left, coast and push right. Each step costs 1."""
-    return Plant(reset=_reset, step=_step, n_states=2, actions=3, params=(force, gravity), max_steps=max_steps)
+    params = checks.number("force", force, -math.inf), checks.number("gravity", gravity, -math.inf)
+    return Plant(reset=_reset, step=_step, n_states=2, actions=3, params=params, max_steps=max_steps)

@@ -1,4 +1,4 @@
-"""The chain, acrobot, tanker and inverted pendulum. Reference figures come from separate implementations."""
+"""The built-in plants. Reference figures come from separate implementations."""
 
 import math
 
@@ -44,6 +44,7 @@ def test_the_wrappers_pass_gymnasiums_checks(name, options):
 @pytest.mark.parametrize(
     ("make", "options"),
     [
+        (plants.mountain_car, {"force": np.nan}),
         (plants.chain, {"n_states": 1}),
         (plants.chain, {"rewarded": [21]}),
         (plants.acrobot, {"integrator": "rk45"}),
