@@ -5,11 +5,9 @@ The plant is integrated by explicit Euler, on which alone the paper's step count
 Usage: python demos/klspi_acrobot.py [FOLDER]
 """
 
-import sys
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
+from output import figure_folder
 
 from onlinekrl import KLSPI, Transitions, plants
 from onlinekrl.baselines import lspi
@@ -56,7 +54,6 @@ def draw(m1: float) -> Figure:
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else "figures")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = figure_folder(__doc__)
     for mass in (1.0, 1.5):
         draw(mass).savefig(folder / f"acrobot_m1_{mass:g}.png")

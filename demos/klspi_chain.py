@@ -3,11 +3,9 @@
 Usage: python demos/klspi_chain.py [FOLDER]
 """
 
-import sys
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
+from output import figure_folder
 
 from onlinekrl import KLSPI, Transitions, plants
 from onlinekrl.baselines import lspi
@@ -48,8 +46,7 @@ def draw(name: str, agent: KLSPI | lspi.LSPI, data: Transitions) -> Figure:
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else "figures")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = figure_folder(__doc__)
     walk = Transitions.collect(plants.chain(), None, 5000, seed=0)
     data = Transitions(walk.obs / 20, np.take(ACTIONS, walk.actions.astype(int)), walk.rewards, walk.next_obs / 20)
     draw("KLSPI", KLSPI(1, ACTIONS, gamma=0.9, **KLSPI.paper_options(0.4)), data).savefig(folder / "chain_klspi.png")

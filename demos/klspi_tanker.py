@@ -3,11 +3,9 @@
 Usage: python demos/klspi_tanker.py [FOLDER]
 """
 
-import sys
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
+from output import figure_folder
 
 from onlinekrl import KLSPI, Transitions, plants
 from onlinekrl.baselines import ship
@@ -50,8 +48,7 @@ def comparison(agents: dict[str, KLSPI]) -> Figure:
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else "figures")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = figure_folder(__doc__)
     data = Transitions.collect(BY_GAIN, None, seed=0, episodes=5)
     paper, default = KLSPI.for_env(BY_GAIN, gamma=0.95, **KLSPI.paper_options(0.25)), KLSPI.for_env(BY_GAIN)
     by_iteration(paper, data).savefig(folder / "tanker_iterations.png")

@@ -1,19 +1,18 @@
 """Figures 3 and 4 of Zhu et al. (2017): true online Sarsa(lambda), Sarsa(lambda) and Sarsa on the mountain car.
 
-python demos/paper_mountain_car.py [FOLDER]
+Usage: python demos/paper_mountain_car.py [FOLDER]
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from output import figure_folder
 
 import onlinekrl as krl
 from onlinekrl import plots
 from onlinekrl.core.memory import Array
-from onlinekrl.envs import PlantEnv
 
 EPISODES, SEEDS, STEP_SIZES, DRAWN = 50, 20, (0.1, 0.3, 0.6, 1.0), 0.3
 PLAIN_FORM = dict(gamma=1.0, epsilon=0.0, optimism=0.0, width=(0.072, 0.0056), normalize=False, cutoff=0.0)
@@ -26,12 +25,12 @@ LEARNERS = {
 
 def run(seed: int, **options: Any) -> Array:
     """Each episode's steps, and the start state's value after it. After a divergence, episodes count as failed."""
-    env = PlantEnv(krl.plants.mountain_car(max_steps=1000))
-    agent = krl.TrueOnlineSarsa.for_env(env, seed=seed, capacity=1024, threshold=0.8, **PLAIN_FORM, **options)
+    car = krl.plants.mountain_car(max_steps=1000)
+    agent = krl.TrueOnlineSarsa.for_env(car, seed=seed, capacity=1024, threshold=0.8, **PLAIN_FORM, **options)
     record = np.tile([1000.0, np.nan], (EPISODES, 1))
     for episode in range(EPISODES):
         try:
-            history = krl.train(agent, env.plant, seed=seed * EPISODES + episode, episodes=1)
+            history = krl.train(agent, car, seed=seed * EPISODES + episode, episodes=1)
         except FloatingPointError:
             break
         record[episode] = history.lengths[0], agent.values([-0.5, 0.0]).max()
@@ -46,13 +45,13 @@ def main(folder: Path) -> None:
     for size in STEP_SIZES:
         runs = {name: np.mean([run(s, step_size=size, **o) for s in range(SEEDS)], 0) for name, o in LEARNERS.items()}
         print(f"| {size} | {' | '.join(f'{mean[:, 0].mean():.0f}' for mean in runs.values())} |")
-        for name, mean in runs.items() if size == DRAWN else ():
-            steps.plot(np.arange(1, EPISODES + 1), mean[:, 0], label=name)
-            values.plot(np.arange(1, EPISODES + 1), mean[:, 1], label=name)
+        if size == DRAWN:
+            for name, mean in runs.items():
+                steps.plot(np.arange(1, EPISODES + 1), mean[:, 0], label=name)
+                values.plot(np.arange(1, EPISODES + 1), mean[:, 1], label=name)
     values.set(title="Figure 3: value of the start state", xlabel="episode", ylabel="value")
     steps.set(title="Figure 4: steps to the goal", xlabel="episode", ylabel=f"steps, mean of {SEEDS} seeds")
     steps.legend(title=f"step size {DRAWN}")
-    folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / "paper_mountain_car.png")
 
     car = krl.plants.mountain_car()
@@ -62,4 +61,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "figures"))
+    main(figure_folder(__doc__))

@@ -2,16 +2,16 @@
 
 Then the frozen policy is linearised, and compared with the LQR design that knows the plant.
 
-    python demos/python_control.py [FOLDER]
+Usage: python demos/python_control.py [FOLDER]
 """
 
-import argparse
 from pathlib import Path
 from typing import Any
 
 import control as ct
 import numpy as np
 from matplotlib.figure import Figure
+from output import figure_folder
 
 import onlinekrl as krl
 from onlinekrl.control import frozen_block, learning_block
@@ -62,11 +62,8 @@ def main(folder: Path) -> None:
     right[0].set(title="Afterwards: released at 0.3 rad")
     right[0].legend()
     figure.supxlabel("seconds")
-    folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / "python_control.png")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", nargs="?", type=Path, default=Path("figures"), help="where to write the figure")
-    main(parser.parse_args().folder)
+    main(figure_folder(__doc__))
