@@ -13,10 +13,12 @@ from onlinekrl.core.compiler import compiled, inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, copy_features, distance, locate, locate_inline, new_features
 from onlinekrl.core.exploration import best, gibbs
 from onlinekrl.core.growth import is_new
+from onlinekrl.core.lanes import Lanes, load, splat
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.random import normal
 from onlinekrl.core.scale import observe
+from onlinekrl.core.screening import screen_dictionary
 from onlinekrl.core.table import BONUS, VALUE, Table, clear_trace, estimate, estimate_values, grow, learn
 
 MEAN_LIMIT = 2.0  # Of the weights of a mean: room to saturate the action, but not to run away.
@@ -221,6 +223,17 @@ def greedy(s: ActorCritic, x: Array) -> int:
 
 
 @inline
+def _preferences(rows: Array, block: int, action: int) -> tuple[Lanes, Lanes]:
+    return load(rows, (block, WEIGHT + PER_OUTPUT * action)), splat(0.0)
+
+
+@inline
+def screen(s: ActorCritic, batch: Array, choices: Array) -> None:
+    """`greedy` among discrete actions, for the rows that have a clear winner."""
+    screen_dictionary(s.dictionary, s.scratch.features, _preferences, s.table.rows, len(s.odds), batch, choices)
+
+
+@inline
 def values(s: ActorCritic, x: Array, out: Array) -> None:
     """The critic's value of x, plus each discrete action's mean TD error."""
     _look_up(s, x, len(s.odds), 2 * len(s.odds))
@@ -245,4 +258,4 @@ def novelty(s: ActorCritic, x: Array) -> float:
     return distance(s.dictionary, x, s.scratch.features)
 
 
-RULES[ActorCritic] = Rules(begin, advance, greedy, values, novelty)
+RULES[ActorCritic] = Rules(begin, advance, greedy, values, novelty, screen=screen)

@@ -136,7 +136,7 @@ def box_gaps(d: Dictionary, x: Array, group: int) -> Lanes:
 
 
 @inline
-def _shortlist(d: Dictionary, x: Array, f: Features, limit: float) -> int:
+def shortlist(d: Dictionary, x: Array, f: Features, limit: float) -> int:
     """List in f the blocks that may have a centre within `limit`, and return their count."""
     if d.info.packed and d.info.blocks <= LANES:  # Testing so few boxes costs more than it saves.
         for block in range(d.info.blocks):
@@ -157,7 +157,7 @@ def _measure(d: Dictionary, x: Array, f: Features, reach2: float) -> tuple[int, 
     """List in f, with their squared distances, all blocks within `reach2` of the least. Returns the count and least."""
     limit, periodic = d.info.spacing2 + reach2, d.scale.info.periodic
     while True:  # Once is enough, unless x is far enough from all centres to become one.
-        count, least = _shortlist(d, x, f, limit), splat(np.inf)
+        count, least = shortlist(d, x, f, limit), splat(np.inf)
         for k in range(count):
             block, distance2 = f.blocks[k], splat(0.0)
             for i in range(len(x)):

@@ -7,9 +7,10 @@ import numpy as np
 
 from onlinekrl.core import lanes
 from onlinekrl.core.callback import call_back
-from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.compiler import allocating, inline, outline
 from onlinekrl.core.expansion import (
     CUSTOM,
+    GAUSSIAN,
     Axes,
     embed,
     kernel_row,
@@ -19,10 +20,11 @@ from onlinekrl.core.expansion import (
     weigh,
 )
 from onlinekrl.core.exploration import best, epsilon_greedy
-from onlinekrl.core.lanes import LANES
+from onlinekrl.core.lanes import LANES, Lanes, load, splat
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.random import below, uniform
+from onlinekrl.core.screening import copy_centers, decide, new_sketch
 
 REFIT, CONTROLLER, KERNEL = range(3)  # What compiled code asks of Python.
 NEVER = 2**62
@@ -205,6 +207,26 @@ def greedy(s: Collector, x: Array) -> int:
 
 
 @inline
+def _block_weights(weights: Array, block: int, action: int) -> tuple[Lanes, Lanes]:
+    return load(weights, (action, block)), splat(0.0)
+
+
+@allocating
+def screen(s: Collector, batch: Array, choices: Array) -> None:
+    """`greedy` on Gaussian kernels, for the rows that have a clear winner."""
+    if s.info.kind != GAUSSIAN or not s.info.has_policy or not s.info.blocks:
+        return
+    fitted, points = s.fitted, np.empty((len(batch), len(s.scratch.point)))
+    for row in range(len(batch)):
+        embed(fitted.axes, batch[row], points[row])
+    sketch = new_sketch(s.info.blocks, points[0], len(fitted.prior))
+    for action in range(len(fitted.prior)):
+        sketch.priors[action] = fitted.prior[action] - fitted.prior[0]
+    copy_centers(sketch, fitted.centers, 0)
+    decide(sketch, _block_weights, fitted.weights, math.inf, False, points, choices)
+
+
+@inline
 def novelty(s: Collector, x: Array) -> float:
     """The distance to the nearest centre, in widths, by way of the limits of the data."""
     excess, nearest = embed(s.fitted.axes, x, s.scratch.point), math.inf
@@ -213,4 +235,4 @@ def novelty(s: Collector, x: Array) -> float:
     return math.sqrt(nearest + excess)
 
 
-RULES[Collector] = Rules(begin, advance, greedy, values, novelty)
+RULES[Collector] = Rules(begin, advance, greedy, values, novelty, screen=screen)

@@ -1,4 +1,4 @@
-"""A SIMD value of `LANES` doubles for compiled code.
+"""A SIMD value of `LANES` doubles for compiled code, or of `SINGLES` singles if it comes from a float32 array.
 
 Arrays whose last axis has length `LANES` are read with `load` and written with `store`. Values support `+ - * /` and
 `abs`, and a scalar stands for itself in every lane. No operation is reordered, so results do not depend on where a
@@ -17,25 +17,25 @@ from numba.extending import intrinsic, models, register_model
 
 from onlinekrl.core.compiler import by_type, inline
 
-LANES = 16
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+LANES, SINGLES = 16, 32
 
 Lanes = Any  # The annotation for a SIMD value.
 
 
 class _LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
+    def __init__(self, scalar: Any, element: Any, count: int) -> None:
+        self.scalar, self.vector = scalar, ir.VectorType(element, count)
+        super().__init__(f"Lanes({scalar})")
 
 
-_LANES = _LanesType()
+_LANES, _SINGLES = _LanesType(types.float64, ir.DoubleType(), LANES), _LanesType(types.float32, ir.FloatType(), SINGLES)
+_HELD_BY = {types.float64: _LANES, types.float32: _SINGLES}
 
 
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
+        super().__init__(manager, kind, kind.vector)
 
 
 def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
@@ -43,35 +43,42 @@ def _shuffle(builder: Any, vector: Any, order: Any) -> Any:
 
 
 def _llvm(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(vectors))
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f64"), vectors)
+    vector = vectors[0].type
+    kind, suffix = ir.FunctionType(vector, [vector] * len(vectors)), f"v{vector.count}{vector.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.{suffix}"), vectors)
 
 
 def _typed(result: Any, kinds: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
-    """The signature and code of an operation `emit(builder, *vectors)`, with scalars broadcast."""
+    """The signature and code of an operation `emit(builder, *vectors)`, with scalars broadcast.
+
+    A `result` of None stands for the operands' kind of SIMD value.
+    """
+    lanes = _SINGLES if _SINGLES in (result, *kinds) else _LANES
 
     def broadcast(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-        if kind == _LANES:
+        if kind == lanes:
             return value
-        scalar = context.cast(builder, value, kind, types.float64)
-        return _shuffle(builder, builder.insert_element(_VECTOR(None), scalar, ir.IntType(32)(0)), [0] * LANES)
+        first = builder.insert_element(
+            lanes.vector(None), context.cast(builder, value, kind, lanes.scalar), ir.IntType(32)(0)
+        )
+        return _shuffle(builder, first, [0] * lanes.vector.count)
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return emit(builder, *(broadcast(context, builder, *pair) for pair in zip(values, signature.args, strict=True)))
 
-    return result(*kinds), codegen
+    return (result or lanes)(*kinds), codegen
 
 
-def _unary(emit: Callable[..., Any], result: Any = _LANES) -> Any:
+def _unary(emit: Callable[..., Any], result: Any = None) -> Any:
     return intrinsic(lambda _, a: _typed(result, (a,), emit))
 
 
-def _binary(emit: Callable[..., Any], result: Any = _LANES) -> Any:
+def _binary(emit: Callable[..., Any], result: Any = None) -> Any:
     return intrinsic(lambda _, a, b: _typed(result, (a, b), emit))
 
 
 def _ternary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a, b, c: _typed(_LANES, (a, b, c), emit))
+    return intrinsic(lambda _, a, b, c: _typed(None, (a, b, c), emit))
 
 
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
@@ -89,23 +96,26 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 
 
 def _at_most(builder: Any, a: Any, b: Any) -> Any:
-    return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(LANES)), ir.IntType(64))
+    return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(a.type.count)), ir.IntType(64))
 
 
 def _add_to_exponent(builder: Any, value: Any, shifted: Any) -> Any:
-    exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _INTEGERS([52] * LANES))
-    return builder.bitcast(builder.add(builder.bitcast(value, _INTEGERS), exponent), _VECTOR)
+    bits, fraction = (64, 52) if value.type == _LANES.vector else (32, 23)
+    integers = ir.VectorType(ir.IntType(bits), value.type.count)
+    exponent = builder.shl(builder.bitcast(shifted, integers), integers([fraction] * integers.count))
+    return builder.bitcast(builder.add(builder.bitcast(value, integers), exponent), value.type)
 
 
 splat = _unary(lambda builder, a: a)
 """`splat(x)`: the scalar x in every lane."""
+splat_single = _unary(lambda builder, a: a, _SINGLES)
 nearest_integer = _unary(lambda builder, a: _llvm(builder, "rint", a))
 sqrt = _unary(lambda builder, a: _llvm(builder, "sqrt", a))
 minimum = _binary(_smaller)
 maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 fma = _ternary(lambda builder, a, b, c: _llvm(builder, "fmuladd", a, b, c))
 """`fma(a, b, c)`: a b + c."""
-zero_if_above = _ternary(lambda builder, x, a, b: builder.select(builder.fcmp_ordered(">", a, b), _VECTOR(None), x))
+zero_if_above = _ternary(lambda builder, x, a, b: builder.select(builder.fcmp_ordered(">", a, b), x.type(None), x))
 """`zero_if_above(x, a, b)`: x, but 0 in the lanes where a > b."""
 at_most = _binary(_at_most, types.int64)
 """`at_most(a, b)`: an integer whose bit i is set if a <= b in lane i."""
@@ -117,17 +127,17 @@ _scale_by_power = _binary(_add_to_exponent)
 
 def _define_operator(symbol: Any, instruction: str) -> None:
     apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b))
-    by_type(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None)
+    by_type(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if {a, b} & {_LANES, _SINGLES} else None)
 
 
 _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
-by_type(abs)(lambda a: (lambda a: _magnitude(a)) if a == _LANES else None)
+by_type(abs)(lambda a: (lambda a: _magnitude(a)) if isinstance(a, _LanesType) else None)
 
 
-def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Any) -> Any:
     array = context.make_array(kinds[0])(context, builder, values[0])
     index = [*cgutils.unpack_tuple(builder, values[1])] if isinstance(kinds[1], types.BaseTuple) else [values[1]]
     shape = cgutils.unpack_tuple(builder, array.shape)
@@ -138,15 +148,15 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
         offset = builder.add(builder.mul(offset, shape[axis]), position)
     whole = len(index) < len(shape)
     if context.enable_boundscheck:
-        last = builder.add(ir.IntType(64)(LANES - 1), ir.IntType(64)(0) if whole else index[-1])
+        last = builder.add(ir.IntType(64)(vector.count - 1), ir.IntType(64)(0) if whole else index[-1])
         cgutils.do_boundscheck(context, builder, last, shape[-1], len(shape) - 1)
-    start = builder.mul(offset, ir.IntType(64)(LANES)) if whole else offset
-    return builder.bitcast(builder.gep(array.data, [start]), _VECTOR.as_pointer())
+    start = builder.mul(offset, ir.IntType(64)(vector.count)) if whole else offset
+    return builder.bitcast(builder.gep(array.data, [start]), vector.as_pointer())
 
 
 def _addressable(array: Any, index: Any) -> bool:
     rank = len(index) if isinstance(index, types.BaseTuple) else 1
-    return array.dtype == types.float64 and array.layout == "C" and array.ndim in (rank, rank + 1)
+    return array.dtype in _HELD_BY and array.layout == "C" and array.ndim in (rank, rank + 1)
 
 
 @intrinsic
@@ -157,20 +167,23 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature.args, values), align=8)
+        return builder.load(_address(context, builder, signature.args, values, signature.return_type.vector), align=4)
 
-    return (_LANES(array, index), codegen) if _addressable(array, index) else None
+    return (_HELD_BY[array.dtype](array, index), codegen) if _addressable(array, index) else None
 
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """`array[index] = value`."""
+    """`array[index] = value`. Doubles are rounded if the array holds singles."""
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, signature.args, values), align=8)
+        vector = ir.VectorType(context.get_value_type(array.dtype), value.vector.count)
+        stored = values[2] if vector == value.vector else builder.fptrunc(values[2], vector)
+        builder.store(stored, _address(context, builder, signature.args, values, vector), align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, index, value), codegen) if _addressable(array, index) and value == _LANES else None
+    fits = _addressable(array, index) and value in (_LANES, _HELD_BY[array.dtype])
+    return (types.none(array, index, value), codegen) if fits else None
 
 
 @intrinsic
@@ -195,6 +208,17 @@ def exp(x: Lanes) -> Lanes:
     even = fma(fma(fma(fma(fma(c[12], r2, c[10]), r2, c[8]), r2, c[6]), r2, c[4]), r2, c[2])
     odd = fma(fma(fma(fma(c[11], r2, c[9]), r2, c[7]), r2, c[5]), r2, c[3])
     return _scale_by_power(fma(fma(odd, r, even), r2, r) + 1.0, shifted)
+
+
+_HALVING = tuple(math.log(2.0) ** power / math.factorial(power) for power in range(6))
+
+
+@inline
+def rough_exp2(x: Lanes) -> Lanes:
+    """2^x for singles in [-120, 120], to a relative error under 4e-6."""
+    shifted = x + 1.5 * 2.0**23
+    c, r = _HALVING, x - (shifted - 1.5 * 2.0**23)
+    return _scale_by_power(fma(fma(fma(fma(fma(c[5], r, c[4]), r, c[3]), r, c[2]), r, c[1]), r, c[0]), shifted)
 
 
 @inline

@@ -11,10 +11,12 @@ from onlinekrl.core.compiler import compiled, inline
 from onlinekrl.core.memory import Array
 from onlinekrl.core.objects import KNOWN, read_floats
 from onlinekrl.core.pointers import ANY_OBJECT, Callee, Pinned, fetch, identity, native_address, pin, pinned_value
-from onlinekrl.core.protocol import ACT, NOT_APPLIED, Buffers, serve
+from onlinekrl.core.protocol import ACT, NOT_APPLIED, UNDECIDED, Buffers, screen_batch, serve
 
 UNREAD = -1
 _REQUEST = (types.int64, types.float64, types.boolean, types.boolean, types.int64)
+_MATRIX, _CHOICES = types.float64[:, ::1], types.int64[::1]
+_BATCH = _MATRIX.copy(readonly=True)
 _call = Callee(types.int64(types.int64, *_REQUEST)).call
 
 
@@ -100,26 +102,41 @@ def _from_python(address: Any, request: int, obs: Any, reward: float, ended: boo
     return send(link, request, reward, ended, cut, applied_index(link) if applied else NOT_APPLIED)
 
 
+@inline
+def _send_row(link: Link, request: int, batch: Array, row: int) -> int:
+    for i in range(batch.shape[1]):
+        link.buffers.obs[i] = batch[row, i]
+    return send(link, request, 0.0, False, False, NOT_APPLIED)
+
+
 @compiled
 def _for_each(address: Any, request: int, batch: Array, out: Array) -> None:
-    """One row of `out` for each row of `batch`: its greedy action, its values or its novelty."""
+    """One row of `out` for each row of `batch`: its continuous action, its values or its novelty."""
     link = fetch(address)
     source = link.buffers.action if request == ACT else link.buffers.values
     for row in range(len(batch)):
-        for i in range(batch.shape[1]):
-            link.buffers.obs[i] = batch[row, i]
-        index = send(link, request, 0.0, False, False, NOT_APPLIED)
-        if request == ACT and len(link.levels):
-            out[row, 0] = index
-        else:
-            for j in range(out.shape[1]):
-                out[row, j] = source[j]
+        _send_row(link, request, batch, row)
+        for j in range(out.shape[1]):
+            out[row, j] = source[j]
+
+
+@compiled
+def _decide(address: Any, batch: Array, choices: Array) -> None:
+    """Replace each `UNDECIDED` in `choices` by the index of its row's greedy action."""
+    link = fetch(address)
+    for row in range(len(batch)):
+        if choices[row] == UNDECIDED:
+            choices[row] = _send_row(link, ACT, batch, row)
 
 
 @functools.cache
-def entry_points(link_type: Any) -> tuple[Any, Any]:
-    """`_from_python` and `_for_each` without Numba's dispatcher, and so without any check of the arguments' types."""
+def entry_points(link_type: Any) -> tuple[Any, Any, Any]:
+    """`_from_python`, `_for_each` and `_decide` without Numba's dispatcher, and so with no check of types."""
     start = (Pinned(link_type), types.int64)
-    matrix = types.float64[:, ::1]
     one = _from_python.compile((*start, ANY_OBJECT, types.float64, types.boolean, types.boolean, types.boolean))
-    return one, _for_each.compile((*start, matrix.copy(readonly=True), matrix))
+    return one, _for_each.compile((*start, _BATCH, _MATRIX)), _decide.compile((start[0], _BATCH, _CHOICES))
+
+
+def screen_point(core: Any) -> Any:
+    """`protocol.screen_batch` for a learner's state, in the same way. It is compiled when a batch first needs it."""
+    return screen_batch.compile((Pinned(numba.typeof(core)), _BATCH, _CHOICES))

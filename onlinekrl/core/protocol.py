@@ -7,13 +7,13 @@ calls the right one.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onlinekrl.core.compiler import by_type, compiled
+from onlinekrl.core.compiler import by_type, compiled, inline
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.pointers import reach
 from onlinekrl.core.random import new_stream
 
 START, STEP, ACT, VALUES, NOVELTY, IDLE = range(6)
-NOT_APPLIED = -1
+NOT_APPLIED = UNDECIDED = -1
 LARGEST_INPUT = 1e100
 
 
@@ -63,6 +63,8 @@ class Rules(NamedTuple):
     """`(state, applied)`, optional: amend the action of a `start` or `step` that did not go through `advance`."""
     idle: Callable[..., None] | None = None
     """`(state, steps)`, optional: work between steps. The request `IDLE` passes `steps` in place of `applied`."""
+    screen: Callable[..., None] | None = None
+    """`(state, batch, choices)`, optional: write what `greedy` would return for those rows where a shortcut is sure."""
 
 
 RULES: dict[type, Rules] = {}
@@ -82,7 +84,16 @@ def _rule(name: str) -> Callable[..., Any]:
     return stub
 
 
-_begin, _advance, _greedy, _values, _novelty, _restrain, _idle = map(_rule, Rules._fields)
+_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _screen = map(_rule, Rules._fields)
+
+
+@inline
+def _check(x: Array) -> None:
+    fine = True
+    for value in x.flat:
+        fine &= abs(value) <= LARGEST_INPUT
+    if not fine:
+        raise ValueError("the observation must be finite (no NaN or infinity), and at most 1e100 in size")
 
 
 @compiled
@@ -94,9 +105,7 @@ def serve(address: Any, request: int, reward: float, terminated: bool, truncated
         _idle(state, applied)
         return 0
     x = buffers.obs
-    for i in range(len(x)):
-        if not abs(x[i]) <= LARGEST_INPUT:
-            raise ValueError("the observation must be finite (no NaN or infinity), and at most 1e100 in size")
+    _check(x)
     if request == VALUES:
         _values(state, x, buffers.values)
         return 0
@@ -122,3 +131,12 @@ def serve(address: Any, request: int, reward: float, terminated: bool, truncated
             _restrain(state, applied)
         info.linked, info.in_episode = learning, not ended
     return action
+
+
+@compiled
+def screen_batch(address: Any, batch: Array, choices: Array) -> None:
+    """Write each row's greedy action to `choices`, or `UNDECIDED` if it must go through `serve`."""
+    _check(batch)
+    for row in range(len(batch)):
+        choices[row] = UNDECIDED
+    _screen(reach(address), batch, choices)

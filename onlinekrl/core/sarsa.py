@@ -13,10 +13,12 @@ from onlinekrl.core.growth import is_new
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.scale import observe, review
+from onlinekrl.core.screening import screen_dictionary
 from onlinekrl.core.table import (
     BONUS,
     VALUE,
     Table,
+    block_weights,
     clear_trace,
     end_trace,
     estimate,
@@ -186,9 +188,15 @@ def greedy(s: Sarsa, x: Array) -> int:
 
 
 @inline
+def screen(s: Sarsa, batch: Array, choices: Array) -> None:
+    """`greedy` for the rows that have a clear winner."""
+    screen_dictionary(s.dictionary, s.scratch.features, block_weights, s.table, len(s.scratch.scores), batch, choices)
+
+
+@inline
 def novelty(s: Sarsa, x: Array) -> float:
     """The distance to the nearest centre, in widths."""
     return distance(s.dictionary, x, s.scratch.features)
 
 
-RULES[Sarsa] = Rules(begin, advance, greedy, values, novelty)
+RULES[Sarsa] = Rules(begin, advance, greedy, values, novelty, screen=screen)

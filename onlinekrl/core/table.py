@@ -121,6 +121,18 @@ def _paid(stored: tuple[Lanes, Lanes, Lanes], owed: Amounts) -> tuple[Lanes, Lan
 
 
 @inline
+def block_weights(t: Table, block: int, action: int) -> tuple[Lanes, Lanes]:
+    """One block of an action's Q weights: its own part, and the part that all actions have in common."""
+    owed = _owed(t, block)
+    own, common = load(t.rows, (block, _row(t, VALUE, action))), splat(0.0)
+    if owed[VALUE_GAIN] != 0.0:  # Otherwise the traces are never fetched.
+        own = _paid(_stored(t, block, action), owed)[VALUE]
+    if _has_common(t):
+        common = _paid(_stored(t, block, t.estimates.shape[1]), owed)[VALUE]
+    return own, common
+
+
+@inline
 def _read(t: Table, f: Features, member: int) -> tuple[float, float, float, float]:
     """The products of f with one member's Q weights, U weights and trace, and with the visit counts."""
     value = bonus = overlap = visits = splat(0.0)

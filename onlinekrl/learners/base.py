@@ -11,15 +11,16 @@ import numpy as np
 from onlinekrl import checkpoint, checks
 from onlinekrl.actions import Bounds, cut
 from onlinekrl.core import dictionary
-from onlinekrl.core.link import UNREAD, State, connect, entry_points
+from onlinekrl.core.link import UNREAD, State, connect, entry_points, screen_point
 from onlinekrl.core.memory import Array, budgeted, saved_arrays
 from onlinekrl.core.pointers import pin
-from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
+from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, UNDECIDED, VALUES
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.files import PathLike
 from onlinekrl.spaces import Interface, describe
 
 _SETTABLE = ("learning", "setpoint")
+SCREENED_ROWS = 16  # A smaller batch goes row by row.
 
 
 class Learner:
@@ -45,10 +46,11 @@ class Learner:
             self._state = connect(core, actions if actions.dtype.kind == "i" else actions.astype(float))
             scalar = actions.ndim == 1
             self._choices, self._dtype = (actions.tolist(), None) if scalar else (list(actions), actions.dtype)
-        self._answers = buffers.values
+        self._answers, self._n_inputs = buffers.values, len(buffers.obs)
         self._link = pin(self._state.link)
         self._address = self._link.ctypes.data
-        self._one, self._many = entry_points(numba.typeof(self._state.link))
+        self._one, self._many, self._decide = entry_points(numba.typeof(self._state.link))
+        self._screen: Any = None
 
     def start(self, obs: Any) -> Any:
         """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap."""
@@ -108,7 +110,7 @@ class Learner:
     @property
     def n_inputs(self) -> int:
         """The count of numbers in an observation."""
-        return len(self._core.port.scratch.obs)
+        return self._n_inputs
 
     @property
     def n_centers(self) -> int:
@@ -185,7 +187,7 @@ class Learner:
         return index
 
     def _observations(self, obs: Any) -> Array:
-        array, expected = checks.floats("the observation", obs), self.n_inputs
+        array, expected = checks.floats("the observation", obs), self._n_inputs
         if array.ndim == 0:
             array = array.reshape(1)
         if array.ndim > 2 or array.shape[-1] != expected:
@@ -273,8 +275,16 @@ class Controller(Learner):
         if array.ndim == 1:
             return self._action(self._send(ACT, array))
         if isinstance(self._declared, Bounds):
-            return self._ask(ACT, array, len(self._declared.low)).astype(self._dtype)
-        return self._declared[self._ask(ACT, array, 1)[:, 0].astype(np.intp)]
+            return self._ask(ACT, array, len(self._declared.low)).astype(self._dtype, copy=False)
+        batch, choices = np.ascontiguousarray(array), np.empty(len(array), np.int64)
+        if len(batch) >= SCREENED_ROWS:
+            if self._screen is None:
+                self._screen = screen_point(self._core)
+            self._screen(self._state.link.state, batch, choices)
+        else:
+            choices.fill(UNDECIDED)
+        self._decide(self._address, batch, choices)
+        return self._declared.take(choices, 0)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True

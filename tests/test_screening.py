@@ -1,0 +1,107 @@
+"""A batch's actions, found in single precision, against its rows' own."""
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import onlinekrl as krl
+from onlinekrl.core import lanes
+from onlinekrl.core.protocol import UNDECIDED
+
+
+def taught(agent, points, rng, gain=1.0):
+    agent.start(points[0])
+    for x in points[1:]:
+        agent.step(x, gain * rng.normal())
+    return agent
+
+
+def decided_share(agent, batch):
+    """Checks the batch against its rows, and returns the share that did not need the exact path."""
+    assert_array_equal(agent.act(batch), [agent.act(row) for row in batch])
+    agent._screen(agent.state.link.state, batch, choices := np.empty(len(batch), np.int64))
+    return np.mean(choices != UNDECIDED)
+
+
+def borders(agent, points):
+    """Pairs of states that close in on a change of action, down to the last bit."""
+    found = []
+    for one, other in zip(points[::2], points[1::2], strict=True):
+        for _ in range(55 if agent.act(one) != agent.act(other) else 0):
+            middle = 0.5 * (one + other)
+            one, other = (middle, other) if agent.act(middle) == agent.act(one) else (one, middle)
+            found += [one, other]
+    return np.array([*found, *points])
+
+
+def test_the_rough_power_keeps_its_bound():
+    @numba.njit
+    def power(x, out):
+        for row in range(len(x)):
+            lanes.store(out, row, lanes.rough_exp2(lanes.load(x, row)))
+
+    x = np.linspace(-120, 120, 320_000, dtype=np.float32).reshape(-1, lanes.SINGLES)
+    power(x, out := np.empty_like(x))
+    np.testing.assert_allclose(out, np.exp2(x.astype(float)), rtol=4e-6)
+
+
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([1, 2, 3, 6, 11]),
+    st.sampled_from([1.0, 1e-42, 1e-25, 1e38, 1e60]),
+    st.sampled_from([0.0, 1e9]),
+    st.fixed_dictionaries(
+        {
+            "width": st.sampled_from([None, 0.02, 0.3]),
+            "capacity": st.sampled_from([1, 20, 300]),
+            "periods": st.sampled_from([None, (2.0, None)]),
+            "cutoff": st.sampled_from([0.0, 0.01, 0.5, 1.0]),
+            "normalize": st.booleans(),
+        }
+    ),
+)
+def test_sarsa_agrees_at_borders_and_far_away(seed, n_actions, gain, shift, options):
+    rng = np.random.default_rng(seed)
+    agent = taught(
+        krl.TrueOnlineSarsa(2, n_actions, seed=seed, **options), shift + rng.normal(size=(400, 2)), rng, gain
+    )
+    decided_share(agent, borders(agent, shift + rng.normal(size=(30, 2))))
+    decided_share(agent, shift + rng.normal(size=(99, 2)) * 10.0 ** rng.choice([0, 0, 0, 1, 2, 4, 9, 40, 99], (99, 2)))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: krl.TrueOnlineSarsa(3, 3, width=0.8, periods=(None, 5.0, None), seed=0),
+        lambda: krl.TrueOnlineSarsa(3, 7, width=0.8, epsilon=1.0, seed=0),
+        lambda: krl.ActorCritic(3, 4, width=0.8, seed=0),
+        lambda: krl.KLSPI(3, 3, capacity=40, periods=(None, 5.0, None), seed=0),
+        lambda: krl.KernelDyna(3, 3, planning=10, seed=0),
+    ],
+    ids=["few actions", "many actions", "actor-critic", "KLSPI", "Dyna"],
+)
+def test_clear_rows_are_decided_and_close_ones_are_not(build):
+    rng, agent = np.random.default_rng(0), build()
+    assert decided_share(agent, rng.normal(size=(40, 3))) == 0.0
+    taught(agent, rng.normal(size=(1500, 3)), rng)
+    assert decided_share(agent, rng.normal(size=(1001, 3))) > 0.9
+    assert 0.0 < decided_share(agent, borders(agent, rng.normal(size=(60, 3)))) < 0.6
+
+
+def test_another_kernel_takes_the_exact_path():
+    rng = np.random.default_rng(0)
+    agent = taught(krl.KLSPI(2, 3, capacity=30, kernel="matern", seed=0), rng.normal(size=(300, 2)), rng)
+    assert decided_share(agent, rng.normal(size=(50, 2))) == 0.0
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, 1e101])
+def test_a_bad_reading_is_refused_even_in_an_input_that_never_varied(bad):
+    rng = np.random.default_rng(0)
+    batch = rng.normal(size=(300, 2)) * [1.0, 0.0]
+    agent = taught(krl.TrueOnlineSarsa(2, 3, seed=0), batch, rng)
+    batch[77, 1] = bad
+    with pytest.raises(ValueError, match="finite"):
+        agent.act(batch)
