@@ -204,6 +204,12 @@ def greedy(s: Dyna, x: Array) -> int:
 
 
 @inline
+def screen(s: Dyna, batch: Array, choices: Array) -> None:
+    """`greedy` for the rows that have a clear winner."""
+    sarsa.screen(_policy(s), batch, choices)
+
+
+@inline
 def values(s: Dyna, x: Array, out: Array) -> None:
     """The planner's, or the direct learner's while the model is in doubt."""
     sarsa.values(_policy(s), x, out)
@@ -216,5 +222,5 @@ def novelty(s: Dyna, x: Array) -> float:
     return np.inf if leaves_constant(s.experience.scale, x) else math.sqrt(s.world.atlas.scratch.info.distance2)
 
 
-RULES[Dyna] = Rules(begin, advance, greedy, values, novelty, idle=think)
+RULES[Dyna] = Rules(begin, advance, greedy, values, novelty, idle=think, screen=screen)
 BY_ADDRESS.add(Dyna)
