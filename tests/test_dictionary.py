@@ -15,7 +15,7 @@ from onlinekrl.core import lanes, random
 @numba.njit
 def vector_exp(x, out):
     for row in range(len(x)):
-        lanes.store(out, row, lanes.exp(lanes.load(x, row)))
+        lanes.store(out, row, lanes.exp2(lanes.load(x, row)))
 
 
 def visit(agent, points):
@@ -26,9 +26,9 @@ def visit(agent, points):
 
 
 def test_exp_is_accurate():
-    x = np.linspace(-700, 700, 160_000).reshape(-1, lanes.LANES)
+    x = np.linspace(-1000, 1000, 160_000).reshape(-1, lanes.LANES)
     vector_exp(x, out := np.empty_like(x))
-    np.testing.assert_allclose(out, np.exp(x), rtol=1e-15)
+    np.testing.assert_allclose(out, np.exp2(x), rtol=1e-15)
 
 
 def test_simd_access_obeys_bounds_checks():

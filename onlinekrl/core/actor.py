@@ -28,7 +28,16 @@ def add(rows: Array, row: int, amount: float, f: Features) -> None:
 @inline
 def predict(rows: Array, f: Features, outputs: Array, first: int, last: int) -> None:
     """outputs[first:last] = psi[first:last] f."""
-    for k in range(first, last):
+    rest = last - (last - first) % 3
+    for k in range(first, rest, 3):  # Three sums at once hide the latency of each.
+        a = b = c = splat(0.0)
+        for i in range(f.info.count):
+            block, row, feature = f.blocks[i], WEIGHT + PER_OUTPUT * k, load(f.values, i)
+            a = fma(load(rows, (block, row)), feature, a)
+            b = fma(load(rows, (block, row + PER_OUTPUT)), feature, b)
+            c = fma(load(rows, (block, row + 2 * PER_OUTPUT)), feature, c)
+        outputs[k], outputs[k + 1], outputs[k + 2] = total(a), total(b), total(c)
+    for k in range(rest, last):
         outputs[k] = product(rows, WEIGHT + PER_OUTPUT * k, f)
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.lanes import (
     LANES,
+    LOG2_E,
     Lanes,
     at_most,
-    exp,
+    exp2,
     first_lane,
     fma,
     load,
@@ -123,28 +124,30 @@ def offset(axis: Record, value: float, others: Lanes) -> Lanes:
 
 
 @inline
-def box_gaps(d: Dictionary, x: Array, group: int) -> Lanes:
-    """For a group of blocks, lower bounds on the squared distance from x to their centres."""
+def box_gaps(d: Dictionary, x: Array, group: int, periodic: bool) -> Lanes:
+    """For a group of blocks, lower bounds on the squared distance from x to their centres, if they have any."""
     gap2 = splat(0.0)
     for i in range(len(x)):
         axis = d.scale.axes[i]
         middle, half = load(d.boxes, (group, MIDDLES + 2 * i)), load(d.boxes, (group, MIDDLES + 2 * i + 1))
-        away = offset(axis, x[i], middle) if d.scale.info.periodic else x[i] - middle
+        away = offset(axis, x[i], middle) if periodic else x[i] - middle
         gap = maximum(abs(away) - half, 0.0) * axis.inverse_width
         gap2 = fma(gap, gap, gap2)
-    return minimum(gap2, FAR) + load(d.boxes, (group, VACANCY))
+    return minimum(gap2, FAR)
 
 
 @inline
-def shortlist(d: Dictionary, x: Array, f: Features, limit: float) -> int:
+def _shortlist(d: Dictionary, x: Array, f: Features, limit: float, periodic: bool) -> int:
     """List in f the blocks that may have a centre within `limit`, and return their count."""
     if d.info.packed and d.info.blocks <= LANES:  # Testing so few boxes costs more than it saves.
         for block in range(d.info.blocks):
             f.blocks[block] = block
         return d.info.blocks
-    count = 0
+    count, limit = 0, limit * (1.0 + 1e-9)  # Rounding in a box must not hide a centre that is just within it.
     for group in range((d.info.blocks + LANES - 1) // LANES):
-        near = at_most(box_gaps(d, x, group), limit)
+        near = at_most(box_gaps(d, x, group, periodic), limit)
+        if near:
+            near &= at_most(load(d.boxes, (group, VACANCY)), 0.0)
         while near:
             f.blocks[np.uint64(count)] = group * LANES + first_lane(near)
             count += 1
@@ -153,20 +156,49 @@ def shortlist(d: Dictionary, x: Array, f: Features, limit: float) -> int:
 
 
 @inline
+def reached_blocks(d: Dictionary, x: Array, f: Features) -> int:
+    """About how many blocks `locate` compares with x; f is overwritten."""
+    return _shortlist(d, x, f, d.info.spacing2 + d.info.reach2, d.scale.info.periodic)
+
+
+@inline
+def add_square(axis: Record, x: Lanes, centers: Lanes, periodic: bool, distance2: Lanes) -> Lanes:
+    """`distance2` plus one input's share of a squared distance. Either x or `centers` may be a scalar."""
+    step = (offset(axis, x, centers) if periodic else x - centers) * axis.inverse_width
+    return fma(step, step, distance2)
+
+
+@inline
+def _measure_within(d: Dictionary, x: Array, f: Features, limit: float, periodic: bool) -> tuple[int, Lanes]:
+    """Shortlist blocks in f, and write their squared distances. Returns the count, and each lane's least."""
+    count, least = _shortlist(d, x, f, limit, periodic), splat(np.inf)
+    for k in range(count):
+        block, distance2 = f.blocks[k], splat(0.0)
+        for i in range(len(x)):
+            centers = load(d.centers, (block, COORDINATES + i))
+            distance2 = add_square(d.scale.axes[i], x[i], centers, periodic, distance2)
+        distance2 = minimum(distance2, FAR) + load(d.centers, (block, VACANCY))
+        store(f.values, k, distance2)
+        least = minimum(least, distance2)
+    return count, least
+
+
+@inline
 def _measure(d: Dictionary, x: Array, f: Features, reach2: float) -> tuple[int, float]:
     """List in f, with their squared distances, all blocks within `reach2` of the least. Returns the count and least."""
-    limit, periodic = d.info.spacing2 + reach2, d.scale.info.periodic
+    limit = d.info.spacing2 + reach2
     while True:  # Once is enough, unless x is far enough from all centres to become one.
-        count, least = shortlist(d, x, f, limit), splat(np.inf)
-        for k in range(count):
-            block, distance2 = f.blocks[k], splat(0.0)
-            for i in range(len(x)):
-                axis, others = d.scale.axes[i], load(d.centers, (block, COORDINATES + i))
-                step = (offset(axis, x[i], others) if periodic else x[i] - others) * axis.inverse_width
-                distance2 = fma(step, step, distance2)
-            distance2 = minimum(distance2, FAR) + load(d.centers, (block, VACANCY))
-            store(f.values, k, distance2)
-            least = minimum(least, distance2)
+        # Each branch is compiled for what it knows. Over so few inputs, a loop costs as much as the work in it.
+        if d.scale.info.periodic:
+            count, least = _measure_within(d, x, f, limit, True)
+        elif len(x) == 2:
+            count, least = _measure_within(d, x[:2], f, limit, False)
+        elif len(x) == 3:
+            count, least = _measure_within(d, x[:3], f, limit, False)
+        elif len(x) == 4:
+            count, least = _measure_within(d, x[:4], f, limit, False)
+        else:
+            count, least = _measure_within(d, x, f, limit, False)
         nearest2 = smallest(least)
         needed = min(nearest2 + reach2, FAR)
         if needed <= limit or count == d.info.blocks:
@@ -175,25 +207,45 @@ def _measure(d: Dictionary, x: Array, f: Features, reach2: float) -> tuple[int, 
 
 
 @inline
-def locate_inline(d: Dictionary, x: Array, f: Features) -> None:
-    """Write the features of x to f. The dictionary does not change."""
-    measured, nearest2 = _measure(d, x, f, d.info.reach2)
-    needed = min(nearest2 + d.info.reach2, FAR)
-    shift = nearest2 if d.info.normalize else 0.0
-    limit = min(needed, shift - 2.0 * math.log(FAINTEST))
+def _keep_near(f: Features, measured: int, nearest2: float, needed: float) -> int:
+    """Drop from f the blocks with no squared distance up to `needed`, and note the nearest. Returns the count left."""
     count = nearest = nearest_lanes = 0
-    mass = energy = splat(0.0)
     for k in range(measured):
         block, distance2 = f.blocks[k], load(f.values, k)
-        kernel = zero_if_above(exp((shift - minimum(distance2, limit)) * 0.5), distance2, limit)
-        mass, energy = mass + kernel, fma(kernel, kernel, energy)
         f.blocks[np.uint64(count)] = block
-        store(f.values, count, kernel)
+        store(f.values, count, distance2)
         count += at_most(distance2, needed) != 0
         lanes = at_most(distance2, nearest2)
         nearest, nearest_lanes = block if lanes else nearest, lanes if lanes else nearest_lanes
     if count:
         f.info.nearest = nearest * LANES + first_lane(nearest_lanes)
+    return count
+
+
+@inline
+def window(d: Dictionary, nearest2: Lanes) -> tuple[Lanes, Lanes]:
+    """From the least squared distance, those at which a kernel value is 1, and beyond which it is 0."""
+    shift = nearest2 if d.info.normalize else splat(0.0)
+    return shift, minimum(minimum(nearest2 + d.info.reach2, FAR), shift - 2.0 * math.log(FAINTEST))
+
+
+@inline
+def gaussians(distance2: Lanes, shift: Lanes, limit: Lanes) -> Lanes:
+    """Kernel values in a `window`."""
+    return zero_if_above(exp2((shift - distance2) * (0.5 * LOG2_E)), distance2, limit)
+
+
+@inline
+def locate_inline(d: Dictionary, x: Array, f: Features) -> None:
+    """Write the features of x to f. The dictionary does not change."""
+    measured, nearest2 = _measure(d, x, f, d.info.reach2)
+    count = _keep_near(f, measured, nearest2, min(nearest2 + d.info.reach2, FAR))
+    shift, limit = window(d, splat(nearest2))
+    mass = energy = splat(0.0)
+    for k in range(count):
+        kernel = gaussians(load(f.values, k), shift, limit)
+        mass, energy = mass + kernel, fma(kernel, kernel, energy)
+        store(f.values, k, kernel)
     factor = 1.0 / total(mass) if d.info.normalize and count else 1.0
     for k in range(count):
         store(f.values, k, load(f.values, k) * factor)

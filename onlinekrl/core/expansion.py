@@ -69,15 +69,32 @@ def squared_distance(point: Array, centers: Array, block: int) -> Lanes:
 
 
 @inline
+def _kernels(kind: int, squared: Lanes) -> Lanes:
+    """From squared distances. The Matern kernel has smoothness 5/2."""
+    if kind == MATERN:
+        r = lanes.sqrt(5.0 * squared)
+        value = lanes.exp2(r * -lanes.LOG2_E) * fma(fma(r, 1.0 / 3.0, 1.0), r, 1.0)
+        return lanes.zero_if_above(value, r, _LARGEST_EXPONENT)
+    return lanes.zero_if_above(lanes.exp2(squared * (-0.5 * lanes.LOG2_E)), squared, 2.0 * _LARGEST_EXPONENT)
+
+
+@inline
 def kernel_row(kind: int, point: Array, centers: Array, blocks: int, row: Array) -> None:
-    """Write k(point, centre) for the first `blocks` blocks of packed centres. The Matern kernel has smoothness 5/2."""
+    """Write k(point, centre) for the first `blocks` blocks of packed centres."""
+    following = squared_distance(point, centers, 0) if blocks else splat(0.0)
+    for block in range(blocks):  # Measuring a block ahead lets its loads overlap this one's exponential.
+        squared, following = following, squared_distance(point, centers, min(block + 1, blocks - 1))
+        store(row, block, _kernels(kind, squared))
+
+
+@inline
+def kernel_sum(kind: int, point: Array, centers: Array, blocks: int, weights: Array) -> float:
+    """`kernel_row` and `weigh` in one pass, for a single action."""
+    following, total = squared_distance(point, centers, 0) if blocks else splat(0.0), splat(0.0)
     for block in range(blocks):
-        squared = squared_distance(point, centers, block)
-        exponent = lanes.sqrt(5.0 * squared) if kind == MATERN else 0.5 * squared
-        value = lanes.exp(0.0 - lanes.minimum(exponent, _LARGEST_EXPONENT))
-        if kind == MATERN:
-            value = value * fma(fma(exponent, 1.0 / 3.0, 1.0), exponent, 1.0)
-        store(row, block, lanes.zero_if_above(value, exponent, _LARGEST_EXPONENT))
+        squared, following = following, squared_distance(point, centers, min(block + 1, blocks - 1))
+        total = fma(_kernels(kind, squared), load(weights, (0, block)), total)
+    return lanes.total(total)
 
 
 @inline

@@ -83,7 +83,8 @@ def _choose_block(d: Dictionary, x: Array, f: Features, rows: Array) -> tuple[in
         best, least, empty = -1, np.inf, d.info.blocks
         for block in range(d.info.blocks):
             if block % LANES == 0:
-                store(f.values, 0, box_gaps(d, x, block // LANES))
+                group = block // LANES
+                store(f.values, 0, box_gaps(d, x, group, d.scale.info.periodic) + load(d.boxes, (group, VACANCY)))
             gap2 = f.values[0, block % LANES]
             if gap2 == np.inf:
                 empty = block

@@ -14,6 +14,7 @@ from onlinekrl.core.expansion import (
     Axes,
     embed,
     kernel_row,
+    kernel_sum,
     n_coordinates,
     new_axes,
     squared_distance,
@@ -115,11 +116,14 @@ def _evaluate(s: Collector, x: Array) -> None:
     """
     fitted, work, blocks = s.fitted, s.scratch, s.info.blocks
     excess = embed(fitted.axes, x, work.point)
-    if s.info.kind != CUSTOM:
-        kernel_row(s.info.kind, work.point, fitted.centers, blocks, work.row)
-    elif blocks:
-        call_back(s.port.rng, KERNEL)
-    weigh(work.row, fitted.weights, blocks, work.scores)
+    if s.info.kind != CUSTOM and len(work.scores) == 1:
+        work.scores[0] = kernel_sum(s.info.kind, work.point, fitted.centers, blocks, fitted.weights)
+    else:
+        if s.info.kind != CUSTOM:
+            kernel_row(s.info.kind, work.point, fitted.centers, blocks, work.row)
+        elif blocks:
+            call_back(s.port.rng, KERNEL)
+        weigh(work.row, fitted.weights, blocks, work.scores)
     fade = math.exp(-0.5 * excess) if excess > 0.0 else 1.0
     for action in range(len(work.values)):
         work.values[action] = fitted.prior[action] + fade * work.scores[action]

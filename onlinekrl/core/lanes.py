@@ -10,12 +10,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from onlinekrl.core.compiler import by_type, inline
+from onlinekrl.core.compiler import allocating, by_type, inline
+from onlinekrl.core.memory import Array
 
 LANES, SINGLES = 16, 32
 
@@ -139,7 +141,9 @@ by_type(abs)(lambda a: (lambda a: _magnitude(a)) if isinstance(a, _LanesType) el
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Any) -> Any:
     array = context.make_array(kinds[0])(context, builder, values[0])
-    index = [*cgutils.unpack_tuple(builder, values[1])] if isinstance(kinds[1], types.BaseTuple) else [values[1]]
+    is_tuple = isinstance(kinds[1], types.BaseTuple)
+    index, given = (cgutils.unpack_tuple(builder, values[1]), kinds[1]) if is_tuple else ([values[1]], [kinds[1]])
+    index = [context.cast(builder, position, kind, types.int64) for position, kind in zip(index, given, strict=True)]
     shape = cgutils.unpack_tuple(builder, array.shape)
     offset = ir.IntType(64)(0)
     for axis, position in enumerate(index):
@@ -193,21 +197,31 @@ def first_lane(_: Any, bits: Any) -> Any:
 
 
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves a number's nearest integer in the low bits.
-_LN2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
-_LN2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
-_TAYLOR = tuple(1.0 / math.factorial(power) for power in range(13))
+LOG2_E = 1.0 / math.log(2.0)
+_POWER = (  # (2^r - 1) / r on [-1/2, 1/2], interpolated at Chebyshev nodes.
+    0.6931471805599453,
+    0.24022650695910097,
+    0.0555041086648216,
+    0.009618129107606888,
+    0.0013333558146416936,
+    0.0001540353044173605,
+    1.525273382983612e-05,
+    1.321544258792169e-06,
+    1.0178062445845774e-07,
+    7.072585949269223e-09,
+    4.4549605981865186e-10,
+)
 
 
 @inline
-def exp(x: Lanes) -> Lanes:
-    """exp(x) for x in [-700, 700], to a relative error under 1e-15."""
-    shifted = fma(x, 1.4426950408889634, _ROUNDER)
-    power = shifted - _ROUNDER
-    r = fma(power, -_LN2_LOW, fma(power, -_LN2_HIGH, x))
-    c, r2 = _TAYLOR, r * r  # Even and odd powers apart: two short dependency chains in place of one long one.
-    even = fma(fma(fma(fma(fma(c[12], r2, c[10]), r2, c[8]), r2, c[6]), r2, c[4]), r2, c[2])
-    odd = fma(fma(fma(fma(c[11], r2, c[9]), r2, c[7]), r2, c[5]), r2, c[3])
-    return _scale_by_power(fma(fma(odd, r, even), r2, r) + 1.0, shifted)
+def exp2(x: Lanes) -> Lanes:
+    """2^x for x in [-1000, 1000], to a relative error under 1e-15. Any other lane gives nonsense."""
+    shifted = x + _ROUNDER
+    c, r = _POWER, x - (shifted - _ROUNDER)
+    r2 = r * r  # Even and odd powers apart: two short dependency chains in place of one long one.
+    even = fma(fma(fma(fma(fma(c[9], r2, c[7]), r2, c[5]), r2, c[3]), r2, c[1]), r2, 1.0)
+    odd = fma(fma(fma(fma(fma(c[10], r2, c[8]), r2, c[6]), r2, c[4]), r2, c[2]), r2, c[0])
+    return _scale_by_power(fma(odd, r, even), shifted)
 
 
 _HALVING = tuple(math.log(2.0) ** power / math.factorial(power) for power in range(6))
@@ -225,3 +239,21 @@ def rough_exp2(x: Lanes) -> Lanes:
 def flush(x: Lanes) -> Lanes:
     """x without the values under 1e-30, which would decay into slow subnormal numbers."""
     return zero_if_above(x, 1e-30, abs(x))
+
+
+@inline
+def list_within(rows: Array, limit: Lanes, listed: Array) -> int:
+    """List the rows that are at most `limit` in any lane, and return their count."""
+    count = 0
+    for row in range(len(rows)):
+        listed[np.uint64(count)] = row
+        count += at_most(load(rows, row), limit) != 0
+    return count
+
+
+@allocating
+def scratch_rows(rows: int, columns: int, dtype: Any) -> Array:
+    """`np.empty`, but starting on a cache line."""
+    raw = np.empty(rows * columns + 16, dtype)
+    skip = -np.int64(raw.ctypes.data) % 64 // raw.itemsize
+    return raw[skip : skip + rows * columns].reshape(rows, columns)

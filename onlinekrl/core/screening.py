@@ -14,18 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinekrl.core.compiler import allocating, inline
-from onlinekrl.core.dictionary import COORDINATES, VACANCY, Dictionary, Features, shortlist
+from onlinekrl.core.dictionary import COORDINATES, VACANCY, Dictionary, Features, reached_blocks
 from onlinekrl.core.lanes import (
     LANES,
     SINGLES,
     Lanes,
     at_most,
     fma,
+    list_within,
     load,
     maximum,
     minimum,
     nearest_integer,
     rough_exp2,
+    scratch_rows,
     splat,
     splat_single,
     sqrt,
@@ -62,14 +64,6 @@ class Sketch(NamedTuple):
 
 
 @allocating
-def _singles(rows: int, columns: int) -> Array:
-    """An array that starts on a cache line."""
-    raw = np.empty(rows * columns + 16, np.float32)
-    skip = -np.int64(raw.ctypes.data) % 64 // 4
-    return raw[skip : skip + rows * columns].reshape(rows, columns)
-
-
-@allocating
 def new_sketch(blocks: int, origin: Array, n_actions: int) -> Sketch:
     """For inputs that are in widths and do not wrap, and priors of 0. Precision is best near `origin`."""
     n, rows = len(origin), 1 + (n_actions + AT_ONCE - 2) // AT_ONCE * AT_ONCE
@@ -77,8 +71,8 @@ def new_sketch(blocks: int, origin: Array, n_actions: int) -> Sketch:
     for i in range(n):
         frame[ORIGIN, i], frame[GAIN, i], frame[PERIOD, i] = origin[i], math.sqrt(UNIT2), 0.0
     slots = blocks * LANES
-    policy = _singles(n + 1 + rows, (blocks | 1) * LANES)  # An odd count of cache lines keeps rows from clashing.
-    work = _singles(n + RUN + rows + slots, SINGLES)
+    policy = scratch_rows(n + 1 + rows, (blocks | 1) * LANES, np.float32)  # An odd length spreads rows over the cache.
+    work = scratch_rows(n + RUN + rows + slots, SINGLES, np.float32)
     points, kernels, scores, distances = work[:n], work[n : n + RUN], work[n + RUN : -slots], work[-slots:]
     near = np.empty(slots, np.uint32)
     return Sketch(
@@ -158,16 +152,6 @@ def _measure(s: Sketch, periodic: bool) -> Lanes:
 
 
 @inline
-def _list_near(s: Sketch, limit: Lanes) -> int:
-    """List the slots that are within `limit` of any row, and return their count."""
-    count = 0
-    for slot in range(len(s.near)):
-        s.near[np.uint64(count)] = slot
-        count += at_most(load(s.distances, slot), limit) != 0
-    return count
-
-
-@inline
 def _exponentiate(s: Sketch, slots: Array, shift: Lanes, inner: Lanes, outer: Lanes) -> tuple[Lanes, Lanes]:
     """Write some slots' kernel values, which are 0 beyond `outer`.
 
@@ -175,7 +159,7 @@ def _exponentiate(s: Sketch, slots: Array, shift: Lanes, inner: Lanes, outer: La
     """
     mass = doubt = splat_single(0.0)
     for k in range(len(slots)):
-        distance2, size = load(s.distances, np.int64(slots[k])), s.weights[0, slots[k]]
+        distance2, size = load(s.distances, slots[k]), s.weights[0, slots[k]]
         kernel = zero_if_above(rough_exp2(shift - distance2), distance2, outer)
         store(s.kernels, k, kernel)
         mass, doubt = fma(kernel, size, mass), fma(zero_if_above(kernel, inner, distance2), size, doubt)
@@ -227,7 +211,7 @@ def decide(
         # The error of a squared distance up to `limit`. The limit has one as large.
         blur = fma(size * 8.0, sqrt(limit + 1.0), (limit + 1.0) * (len(s.points) + 10.0)) * ROUNDING
         inner, outer = limit - 2.0 * blur, limit + 2.0 * blur
-        count, mass, doubt = _list_near(s, outer), splat_single(prior), splat_single(left_out)
+        count, mass, doubt = list_within(s.distances, outer, s.near), splat_single(prior), splat_single(left_out)
         for row in range(len(s.scores)):
             store(s.scores, row, splat_single(0.0))
         for k in range(0, count, RUN):
@@ -250,7 +234,7 @@ def screen_dictionary(
 ) -> None:
     """Screen a policy over a dictionary, unless so few of its blocks reach a row that the exact path is faster."""
     blocks, middle = d.info.blocks, batch[len(batch) // 2]
-    if ADVANTAGE * (shortlist(d, middle, f, d.info.spacing2 + d.info.reach2) + 4) < blocks or not d.info.count:
+    if ADVANTAGE * (reached_blocks(d, middle, f) + 4) < blocks or not d.info.count:
         return
     s = new_sketch(blocks, middle, n_actions)
     for i in range(len(middle)):

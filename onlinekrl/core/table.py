@@ -16,7 +16,7 @@ import numpy as np
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, by_center, locate
 from onlinekrl.core.growth import admit
-from onlinekrl.core.lanes import LANES, Lanes, flush, fma, load, splat, store, total
+from onlinekrl.core.lanes import LANES, Lanes, at_most, flush, fma, load, splat, store, total
 from onlinekrl.core.memory import Array, Record, record, zeros
 
 VALUE, BONUS, TRACE, PER_ACTION = range(4)  # The kinds of row, which `_row` lays out. The last row counts visits.
@@ -152,7 +152,9 @@ def _read_three(t: Table, f: Features, first: int, with_bonus: bool) -> tuple[Am
         block, feature = f.blocks[k], load(f.values, k)
         owed = _owed(t, block)
         a, b, c = _stored(t, block, first), _stored(t, block, first + 1), _stored(t, block, first + 2)
-        if with_bonus or owed[VALUE_GAIN] != 0.0:  # Otherwise the traces are never fetched.
+        if owed[VALUE_GAIN] != 0.0 or (
+            with_bonus and owed[BONUS_GAIN] != 0.0
+        ):  # Otherwise the traces are never fetched.
             a, b, c = _paid(a, owed), _paid(b, owed), _paid(c, owed)
         q0, q1, q2 = fma(a[VALUE], feature, q0), fma(b[VALUE], feature, q1), fma(c[VALUE], feature, q2)
         u0, u1, u2 = fma(a[BONUS], feature, u0), fma(b[BONUS], feature, u1), fma(c[BONUS], feature, u2)
@@ -192,7 +194,10 @@ def estimate_values(t: Table, f: Features, out: Array) -> None:
 def _owe(t: Table, d: Dictionary, fade: float, value_error: float, bonus_error: float) -> None:
     """`e *= fade; w += error * e` for every block."""
     for first in range(0, d.info.blocks, LANES):
-        decay = flush(load(t.owed, (DECAY, first)) * fade)
+        decay = load(t.owed, (DECAY, first))
+        if not at_most(1e-300, decay):  # None of these blocks has a trace.
+            continue
+        decay = flush(decay * fade)
         store(t.owed, (DECAY, first), decay)
         store(t.owed, (VALUE_GAIN, first), fma(decay, value_error, load(t.owed, (VALUE_GAIN, first))))
         store(t.owed, (BONUS_GAIN, first), fma(decay, bonus_error, load(t.owed, (BONUS_GAIN, first))))
