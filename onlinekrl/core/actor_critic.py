@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from onlinekrl.core.actor import PER_OUTPUT, TRACE, WEIGHT, add, clear_traces, inherit, predict, product, reinforce
+from onlinekrl.core.blending import blend_batch
 from onlinekrl.core.compiler import compiled, inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, copy_features, distance, locate, locate_inline, new_features
 from onlinekrl.core.exploration import best, gibbs
@@ -234,6 +235,22 @@ def screen(s: ActorCritic, batch: Array, choices: Array) -> None:
 
 
 @inline
+def _mean_weight(rows: Array, output: int, block: int, lane: int) -> float:
+    return rows[block, WEIGHT + PER_OUTPUT * output, lane]
+
+
+@inline
+def greedy_batch(s: ActorCritic, batch: Array, actions: Array) -> bool:
+    """`greedy` among continuous actions, for each row."""
+    if not blend_batch(s.dictionary, s.scratch.features, _mean_weight, s.table.rows, batch, actions):
+        return False
+    for j in range(len(s.axes)):
+        for row in range(len(batch)):
+            actions[row, j] = _in_units(s.axes[j], actions[row, j])
+    return True
+
+
+@inline
 def values(s: ActorCritic, x: Array, out: Array) -> None:
     """The critic's value of x, plus each discrete action's mean TD error."""
     _look_up(s, x, len(s.odds), 2 * len(s.odds))
@@ -258,4 +275,4 @@ def novelty(s: ActorCritic, x: Array) -> float:
     return distance(s.dictionary, x, s.scratch.features)
 
 
-RULES[ActorCritic] = Rules(begin, advance, greedy, values, novelty, screen=screen)
+RULES[ActorCritic] = Rules(begin, advance, greedy, values, novelty, screen=screen, greedy_batch=greedy_batch)

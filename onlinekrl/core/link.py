@@ -11,9 +11,10 @@ from onlinekrl.core.compiler import compiled, inline
 from onlinekrl.core.memory import Array
 from onlinekrl.core.objects import KNOWN, read_floats
 from onlinekrl.core.pointers import ANY_OBJECT, Callee, Pinned, fetch, identity, native_address, pin, pinned_value
-from onlinekrl.core.protocol import ACT, NOT_APPLIED, UNDECIDED, Buffers, screen_batch, serve
+from onlinekrl.core.protocol import ACT, NOT_APPLIED, UNDECIDED, Buffers, screen_batch, serve, serve_batch
 
 UNREAD = -1
+TERMINATED, TRUNCATED, APPLIED = 8, 16, 32  # Added to a request from Python, where each argument costs 10 ns.
 _REQUEST = (types.int64, types.float64, types.boolean, types.boolean, types.int64)
 _MATRIX, _CHOICES = types.float64[:, ::1], types.int64[::1]
 _BATCH = _MATRIX.copy(readonly=True)
@@ -94,12 +95,13 @@ def applied_index(link: Link) -> int:
 
 
 @compiled
-def _from_python(address: Any, request: int, obs: Any, reward: float, ended: bool, cut: bool, applied: bool) -> int:
+def _from_python(address: Any, request: int, obs: Any, reward: float) -> int:
     """`send`, for an `obs` that `read_floats` can read; otherwise `UNREAD`, with nothing done."""
     link = fetch(address)
     if not read_floats(identity(obs), link.known, link.buffers.obs):
         return UNREAD
-    return send(link, request, reward, ended, cut, applied_index(link) if applied else NOT_APPLIED)
+    applied = applied_index(link) if request & APPLIED else NOT_APPLIED
+    return send(link, request % TERMINATED, reward, request & TERMINATED != 0, request & TRUNCATED != 0, applied)
 
 
 @inline
@@ -133,10 +135,11 @@ def _decide(address: Any, batch: Array, choices: Array) -> None:
 def entry_points(link_type: Any) -> tuple[Any, Any, Any]:
     """`_from_python`, `_for_each` and `_decide` without Numba's dispatcher, and so with no check of types."""
     start = (Pinned(link_type), types.int64)
-    one = _from_python.compile((*start, ANY_OBJECT, types.float64, types.boolean, types.boolean, types.boolean))
+    one = _from_python.compile((*start, ANY_OBJECT, types.float64))
     return one, _for_each.compile((*start, _BATCH, _MATRIX)), _decide.compile((start[0], _BATCH, _CHOICES))
 
 
-def screen_point(core: Any) -> Any:
-    """`protocol.screen_batch` for a learner's state, in the same way. It is compiled when a batch first needs it."""
-    return screen_batch.compile((Pinned(numba.typeof(core)), _BATCH, _CHOICES))
+def batch_point(core: Any, continuous: bool) -> Any:
+    """`protocol.serve_batch` or `screen_batch` in the same way. Each is compiled when a batch first needs it."""
+    function, out = (serve_batch, _MATRIX) if continuous else (screen_batch, _CHOICES)
+    return function.compile((Pinned(numba.typeof(core)), _BATCH, out))

@@ -15,6 +15,7 @@ from onlinekrl.core.random import new_stream
 START, STEP, ACT, VALUES, NOVELTY, IDLE = range(6)
 NOT_APPLIED = UNDECIDED = -1
 LARGEST_INPUT = 1e100
+_BAD_OBSERVATION = "the observation must be finite (no NaN or infinity), and at most 1e100 in size"
 
 
 class Buffers(NamedTuple):
@@ -65,6 +66,8 @@ class Rules(NamedTuple):
     """`(state, steps)`, optional: work between steps. The request `IDLE` passes `steps` in place of `applied`."""
     screen: Callable[..., None] | None = None
     """`(state, batch, choices)`, optional: write what `greedy` would return for those rows where a shortcut is sure."""
+    greedy_batch: Callable[..., bool] | None = None
+    """`(state, batch, actions)`, optional: write each row's continuous action as `greedy` would, or return False."""
 
 
 RULES: dict[type, Rules] = {}
@@ -84,16 +87,16 @@ def _rule(name: str) -> Callable[..., Any]:
     return stub
 
 
-_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _screen = map(_rule, Rules._fields)
+_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _screen, _greedy_batch = map(_rule, Rules._fields)
 
 
 @inline
-def _check(x: Array) -> None:
+def _check_batch(batch: Array) -> None:
     fine = True
-    for value in x.flat:
+    for value in batch.flat:
         fine &= abs(value) <= LARGEST_INPUT
     if not fine:
-        raise ValueError("the observation must be finite (no NaN or infinity), and at most 1e100 in size")
+        raise ValueError(_BAD_OBSERVATION)
 
 
 @compiled
@@ -105,7 +108,9 @@ def serve(address: Any, request: int, reward: float, terminated: bool, truncated
         _idle(state, applied)
         return 0
     x = buffers.obs
-    _check(x)
+    for i in range(len(x)):
+        if not abs(x[i]) <= LARGEST_INPUT:
+            raise ValueError(_BAD_OBSERVATION)
     if request == VALUES:
         _values(state, x, buffers.values)
         return 0
@@ -136,7 +141,14 @@ def serve(address: Any, request: int, reward: float, terminated: bool, truncated
 @compiled
 def screen_batch(address: Any, batch: Array, choices: Array) -> None:
     """Write each row's greedy action to `choices`, or `UNDECIDED` if it must go through `serve`."""
-    _check(batch)
+    _check_batch(batch)
     for row in range(len(batch)):
         choices[row] = UNDECIDED
     _screen(reach(address), batch, choices)
+
+
+@compiled
+def serve_batch(address: Any, batch: Array, actions: Array) -> bool:
+    """Write each row's continuous greedy action to `actions`, or return False if all must go through `serve`."""
+    _check_batch(batch)
+    return bool(_greedy_batch(reach(address), batch, actions))

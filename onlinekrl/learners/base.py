@@ -3,6 +3,7 @@
 import copy
 import difflib
 import inspect
+import operator
 from typing import Any, ClassVar, Self
 
 import numba
@@ -11,7 +12,7 @@ import numpy as np
 from onlinekrl import checkpoint, checks
 from onlinekrl.actions import Bounds, cut
 from onlinekrl.core import dictionary
-from onlinekrl.core.link import UNREAD, State, connect, entry_points, screen_point
+from onlinekrl.core.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_point, connect, entry_points
 from onlinekrl.core.memory import Array, budgeted, saved_arrays
 from onlinekrl.core.pointers import pin
 from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, UNDECIDED, VALUES
@@ -20,7 +21,7 @@ from onlinekrl.files import PathLike
 from onlinekrl.spaces import Interface, describe
 
 _SETTABLE = ("learning", "setpoint")
-SCREENED_ROWS = 16  # A smaller batch goes row by row.
+FEWEST_TOGETHER = 16  # A smaller batch goes row by row.
 
 
 class Learner:
@@ -38,19 +39,21 @@ class Learner:
         self._core, self._info = core, core.port.info
         self._options = {name: value if callable(value) else copy.deepcopy(value) for name, value in options.items()}
         self._declared, buffers = actions, core.port.scratch
-        self._dtype: Any  # Of actions that are arrays; None if they are numbers.
+        self._hand_out: Any = np.ndarray.copy  # What hands out an action that is an array; None if they are numbers.
         if isinstance(actions, Bounds):
-            self._state = connect(core, np.zeros((0, len(buffers.action))))
-            self._choices, self._dtype = [buffers.action], actions.low.dtype
+            self._state, self._choices = connect(core, np.zeros((0, len(buffers.action)))), [buffers.action]
+            if actions.low.dtype != buffers.action.dtype:
+                self._hand_out = operator.methodcaller("astype", actions.low.dtype)
         else:
             self._state = connect(core, actions if actions.dtype.kind == "i" else actions.astype(float))
-            scalar = actions.ndim == 1
-            self._choices, self._dtype = (actions.tolist(), None) if scalar else (list(actions), actions.dtype)
+            self._choices, self._hand_out = (
+                (actions.tolist(), None) if actions.ndim == 1 else (list(actions), self._hand_out)
+            )
         self._answers, self._n_inputs = buffers.values, len(buffers.obs)
         self._link = pin(self._state.link)
         self._address = self._link.ctypes.data
         self._one, self._many, self._decide = entry_points(numba.typeof(self._state.link))
-        self._screen: Any = None
+        self._together: Any = None
 
     def start(self, obs: Any) -> Any:
         """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap."""
@@ -64,23 +67,21 @@ class Learner:
         After `terminated` or `truncated` (a time limit) that action is not to be applied, and `start` must come next.
         Pass `applied` if another action than the one last returned reached the plant.
         """
-        if terminated is not False or truncated is not False:
-            _check_flags(terminated, truncated)
-        if applied is not None:
-            self._set_applied(applied)
+        request, send = STEP, self._one
+        if terminated is not False or truncated is not False or applied is not None:
+            request = self._unusual_step(terminated, truncated, applied)
         try:
-            index = self._one(self._address, STEP, obs, reward, terminated, truncated, applied is not None)
+            index = send(self._address, request, obs, reward)
         except TypeError:
             raise TypeError(f"the reward must be one real number, not {reward!r:.80}") from None
         if index == UNREAD:
-            index = self._one(
-                self._address, STEP, self._single(obs), reward, terminated, truncated, applied is not None
-            )
-        return self._choices[index] if self._dtype is None else self._choices[index].astype(self._dtype)
+            index = send(self._address, request, self._single(obs), reward)
+        hand_out = self._hand_out
+        return self._choices[index] if hand_out is None else hand_out(self._choices[index])
 
     def values(self, obs: Any) -> Any:
         """The value estimates of one observation, or of each row of a batch. The learner does not change."""
-        if self._one(self._address, VALUES, obs, 0.0, False, False, False) == UNREAD:
+        if self._one(self._address, VALUES, obs, 0.0) == UNREAD:
             return self._ask(VALUES, obs, len(self._answers))
         return self._answers.copy()
 
@@ -178,16 +179,17 @@ class Learner:
             target[...] = arrays[name]
 
     def _action(self, index: int) -> Any:
-        return self._choices[index] if self._dtype is None else self._choices[index].astype(self._dtype)
+        return self._choices[index] if self._hand_out is None else self._hand_out(self._choices[index])
 
     def _send(self, request: int, obs: Any) -> int:
-        index = self._one(self._address, request, obs, 0.0, False, False, False)
+        index = self._one(self._address, request, obs, 0.0)
         if index == UNREAD:
-            index = self._one(self._address, request, self._single(obs), 0.0, False, False, False)
+            index = self._one(self._address, request, self._single(obs), 0.0)
         return index
 
     def _observations(self, obs: Any) -> Array:
-        array, expected = checks.floats("the observation", obs), self._n_inputs
+        is_ready = type(obs) is np.ndarray and obs.dtype is self._answers.dtype
+        array, expected = obs if is_ready else checks.floats("the observation", obs), self._n_inputs
         if array.ndim == 0:
             array = array.reshape(1)
         if array.ndim > 2 or array.shape[-1] != expected:
@@ -222,16 +224,24 @@ class Learner:
 
     def _ask_number(self, request: int, obs: Any) -> Any:
         """A number for one observation, or an array of them for a batch."""
-        if self._one(self._address, request, obs, 0.0, False, False, False) != UNREAD:
+        if self._one(self._address, request, obs, 0.0) != UNREAD:
             return self._answers.item(0)
         numbers = self._ask(request, obs, 1)
         return numbers[:, 0] if numbers.ndim == 2 else numbers.item()
 
-    def _set_applied(self, applied: Any) -> None:
+    def _unusual_step(self, terminated: Any, truncated: Any, applied: Any) -> int:
+        """Check these arguments of `step`, hand over `applied`, and return the request."""
+        for flag in (terminated, truncated):
+            if type(flag) is not np.bool_ and flag not in (False, True):
+                raise TypeError(f"terminated and truncated must each be True or False, not {flag!r:.40}")
+        request = STEP + (TERMINATED if terminated else 0) + (TRUNCATED if truncated else 0)
+        if applied is None:
+            return request
         array, buffer = checks.floats("applied", applied), self._core.port.scratch.applied
         if array.size != len(buffer):
             raise ValueError(f"expected {len(buffer)} numbers in the applied action, but got {array.size}")
         buffer[...] = array.ravel()
+        return request + APPLIED
 
 
 class Controller(Learner):
@@ -268,23 +278,12 @@ class Controller(Learner):
 
     def act(self, obs: Any) -> Any:
         """The greedy action for one observation, or an array of them for a batch. The learner does not change."""
-        index = self._one(self._address, ACT, obs, 0.0, False, False, False)
+        send, hand_out = self._one, self._hand_out
+        index = send(self._address, ACT, obs, 0.0)
         if index != UNREAD:
-            return self._choices[index] if self._dtype is None else self._choices[index].astype(self._dtype)
+            return self._choices[index] if hand_out is None else hand_out(self._choices[index])
         array = self._observations(obs)
-        if array.ndim == 1:
-            return self._action(self._send(ACT, array))
-        if isinstance(self._declared, Bounds):
-            return self._ask(ACT, array, len(self._declared.low)).astype(self._dtype, copy=False)
-        batch, choices = np.ascontiguousarray(array), np.empty(len(array), np.int64)
-        if len(batch) >= SCREENED_ROWS:
-            if self._screen is None:
-                self._screen = screen_point(self._core)
-            self._screen(self._state.link.state, batch, choices)
-        else:
-            choices.fill(UNDECIDED)
-        self._decide(self._address, batch, choices)
-        return self._declared.take(choices, 0)
+        return self._action(self._send(ACT, array)) if array.ndim == 1 else self._act_all(np.ascontiguousarray(array))
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -294,11 +293,22 @@ class Controller(Learner):
         is_labels = self.n_inputs == 1 and array.ndim == 1 and (len(array) > 1 or episode_start is not None)
         return np.asarray(self.act(array[:, None] if is_labels else array)), state
 
-
-def _check_flags(*flags: Any) -> None:
-    for flag in flags:
-        if type(flag) is not np.bool_ and flag not in (False, True):
-            raise TypeError(f"terminated and truncated must each be True or False, not {flag!r:.40}")
+    def _act_all(self, batch: Array) -> Array:
+        declared, together = self._declared, len(batch) >= FEWEST_TOGETHER
+        if together and self._together is None:
+            self._together = batch_point(self._core, isinstance(declared, Bounds))
+        if isinstance(declared, Bounds):
+            actions = np.empty((len(batch), len(declared.low)))
+            if not (together and self._together(self._state.link.state, batch, actions)):
+                self._many(self._address, ACT, batch, actions)
+            return actions if self._hand_out is np.ndarray.copy else self._hand_out(actions)
+        choices = np.empty(len(batch), np.int64)
+        if together:
+            self._together(self._state.link.state, batch, choices)
+        else:
+            choices.fill(UNDECIDED)
+        self._decide(self._address, batch, choices)
+        return declared.take(choices, 0)
 
 
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:

@@ -1,4 +1,4 @@
-"""A batch's actions, found in single precision, against its rows' own."""
+"""The actions of a batch, which has paths of its own, against those of its rows."""
 
 import numba
 import numpy as np
@@ -22,7 +22,7 @@ def taught(agent, points, rng, gain=1.0):
 def decided_share(agent, batch):
     """Checks the batch against its rows, and returns the share that did not need the exact path."""
     assert_array_equal(agent.act(batch), [agent.act(row) for row in batch])
-    agent._screen(agent.state.link.state, batch, choices := np.empty(len(batch), np.int64))
+    agent._together(agent.state.link.state, batch, choices := np.empty(len(batch), np.int64))
     return np.mean(choices != UNDECIDED)
 
 
@@ -105,3 +105,29 @@ def test_a_bad_reading_is_refused_even_in_an_input_that_never_varied(bad):
     batch[77, 1] = bad
     with pytest.raises(ValueError, match="finite"):
         agent.act(batch)
+
+
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([1, 2, 3, 4, 5]),
+    st.sampled_from([1, 4]),
+    st.sampled_from([None, 0.4]),
+    st.sampled_from([1, 20, 600]),
+    st.booleans(),
+)
+def test_continuous_actions_agree_to_the_last_bit(seed, n_inputs, size, width, capacity, periodic):
+    rng, limit = np.random.default_rng(seed), np.arange(1.0, size + 1)
+    periods = [3.0 if periodic else None] + [None] * (n_inputs - 1)
+    agent = krl.ActorCritic(n_inputs, -limit, limit, width=width, capacity=capacity, periods=periods, seed=seed)
+    taught(agent, rng.normal(size=(700, n_inputs)), rng)
+    batch = rng.normal(size=(75, n_inputs)) * 10.0 ** rng.choice([0, 0, 0, 0, 1, 2, 9, 99], (75, 1))
+    assert_array_equal(agent.act(batch), [agent.act(row) for row in batch])
+
+
+def test_continuous_actions_are_found_together_once_there_are_centres():
+    rng, agent = np.random.default_rng(0), krl.ActorCritic(2, np.float32([-1.0]), np.float32([1.0]), seed=0)
+    batch, out = rng.normal(size=(40, 2)), np.empty((40, 1))
+    assert_array_equal(agent.act(batch), np.zeros((40, 1), np.float32), strict=True)
+    taught(agent, batch, rng)
+    assert agent._together(agent.state.link.state, batch, out)
+    assert_array_equal(out.astype(np.float32), agent.act(batch), strict=True)
