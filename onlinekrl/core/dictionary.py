@@ -143,11 +143,14 @@ def _shortlist(d: Dictionary, x: Array, f: Features, limit: float, periodic: boo
         for block in range(d.info.blocks):
             f.blocks[block] = block
         return d.info.blocks
-    count, limit = 0, limit * (1.0 + 1e-9)  # Rounding in a box must not hide a centre that is just within it.
-    for group in range((d.info.blocks + LANES - 1) // LANES):
-        near = at_most(box_gaps(d, x, group, periodic), limit)
-        if near:
-            near &= at_most(load(d.boxes, (group, VACANCY)), 0.0)
+    count = hits = 0
+    for group in range((d.info.blocks + LANES - 1) // LANES):  # No branch here: it could not be predicted.
+        near = at_most(box_gaps(d, x, group, periodic), limit * (1.0 + 1e-9))  # Rounding must not hide a centre.
+        f.values[np.uint64(hits), 0] = group << LANES | near
+        hits += near != 0
+    for k in range(hits):
+        group, near = divmod(int(f.values[k, 0]), 1 << LANES)
+        near &= at_most(load(d.boxes, (group, VACANCY)), 0.0)
         while near:
             f.blocks[np.uint64(count)] = group * LANES + first_lane(near)
             count += 1

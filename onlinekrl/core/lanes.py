@@ -5,6 +5,7 @@ Arrays whose last axis has length `LANES` are read with `load` and written with 
 function was inlined.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -145,17 +146,16 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, vector: Any) -
     index, given = (cgutils.unpack_tuple(builder, values[1]), kinds[1]) if is_tuple else ([values[1]], [kinds[1]])
     index = [context.cast(builder, position, kind, types.int64) for position, kind in zip(index, given, strict=True)]
     shape = cgutils.unpack_tuple(builder, array.shape)
-    offset = ir.IntType(64)(0)
-    for axis, position in enumerate(index):
-        if context.enable_boundscheck:
-            cgutils.do_boundscheck(context, builder, position, shape[axis], axis)
-        offset = builder.add(builder.mul(offset, shape[axis]), position)
-    whole = len(index) < len(shape)
+    whole, pointer = len(index) < len(shape), array.data
     if context.enable_boundscheck:
         last = builder.add(ir.IntType(64)(vector.count - 1), ir.IntType(64)(0) if whole else index[-1])
-        cgutils.do_boundscheck(context, builder, last, shape[-1], len(shape) - 1)
-    start = builder.mul(offset, ir.IntType(64)(vector.count)) if whole else offset
-    return builder.bitcast(builder.gep(array.data, [start]), vector.as_pointer())
+        for axis, position in [*enumerate(index), (len(shape) - 1, last)]:
+            cgutils.do_boundscheck(context, builder, position, shape[axis], axis)
+    lengths = [*shape[:-1], ir.IntType(64)(vector.count) if whole else shape[-1]]
+    for axis, position in enumerate(index):  # An axis at a time, so that loads from one block share its address.
+        stride = functools.reduce(builder.mul, lengths[axis + 1 :], ir.IntType(64)(1))
+        pointer = builder.gep(pointer, [builder.mul(position, stride)])
+    return builder.bitcast(pointer, vector.as_pointer())
 
 
 def _addressable(array: Any, index: Any) -> bool:

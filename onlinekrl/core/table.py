@@ -152,9 +152,7 @@ def _read_three(t: Table, f: Features, first: int, with_bonus: bool) -> tuple[Am
         block, feature = f.blocks[k], load(f.values, k)
         owed = _owed(t, block)
         a, b, c = _stored(t, block, first), _stored(t, block, first + 1), _stored(t, block, first + 2)
-        if owed[VALUE_GAIN] != 0.0 or (
-            with_bonus and owed[BONUS_GAIN] != 0.0
-        ):  # Otherwise the traces are never fetched.
+        if with_bonus or owed[VALUE_GAIN] != 0.0:  # Otherwise the traces are never fetched.
             a, b, c = _paid(a, owed), _paid(b, owed), _paid(c, owed)
         q0, q1, q2 = fma(a[VALUE], feature, q0), fma(b[VALUE], feature, q1), fma(c[VALUE], feature, q2)
         u0, u1, u2 = fma(a[BONUS], feature, u0), fma(b[BONUS], feature, u1), fma(c[BONUS], feature, u2)
