@@ -3,14 +3,23 @@
 import functools
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba import types
 
 from onlinekrl.core.compiler import compiled, inline
 from onlinekrl.core.memory import Array
 from onlinekrl.core.objects import KNOWN, read_floats
-from onlinekrl.core.pointers import ANY_OBJECT, Callee, Pinned, fetch, identity, native_address, pin, pinned_value
+from onlinekrl.core.pointers import (
+    ANY_OBJECT,
+    Callee,
+    Pinned,
+    fetch,
+    identity,
+    native_address,
+    pin,
+    pinned_type,
+    pinned_value,
+)
 from onlinekrl.core.protocol import ACT, NOT_APPLIED, UNDECIDED, Buffers, screen_batch, serve, serve_batch
 
 UNREAD = -1
@@ -45,7 +54,7 @@ class State(NamedTuple):
 def connect(core: Any, declared: Array) -> State:
     """Compile a learner's rules, or load them from the cache, and return the handle on its state `core`."""
     memory, buffers = pin(core), core.port.scratch
-    address = native_address(serve, types.int64(Pinned(numba.typeof(core)), *_REQUEST))
+    address = native_address(serve, types.int64(pinned_type(core), *_REQUEST))
     levels = np.array(declared, float).reshape(len(declared), len(buffers.action))
     return State(Link(address, memory.ctypes.data, buffers, levels, KNOWN), declared, memory)
 
@@ -132,14 +141,14 @@ def _decide(address: Any, batch: Array, choices: Array) -> None:
 
 
 @functools.cache
-def entry_points(link_type: Any) -> tuple[Any, Any, Any]:
+def entry_points(link_type: Pinned) -> tuple[Any, Any, Any]:
     """`_from_python`, `_for_each` and `_decide` without Numba's dispatcher, and so with no check of types."""
-    start = (Pinned(link_type), types.int64)
+    start = (link_type, types.int64)
     one = _from_python.compile((*start, ANY_OBJECT, types.float64))
-    return one, _for_each.compile((*start, _BATCH, _MATRIX)), _decide.compile((start[0], _BATCH, _CHOICES))
+    return one, _for_each.compile((*start, _BATCH, _MATRIX)), _decide.compile((link_type, _BATCH, _CHOICES))
 
 
 def batch_point(core: Any, continuous: bool) -> Any:
     """`protocol.serve_batch` or `screen_batch` in the same way. Each is compiled when a batch first needs it."""
     function, out = (serve_batch, _MATRIX) if continuous else (screen_batch, _CHOICES)
-    return function.compile((Pinned(numba.typeof(core)), _BATCH, out))
+    return function.compile((pinned_type(core), _BATCH, out))

@@ -141,6 +141,23 @@ def pin(value: tuple[Any, ...]) -> Array:
     return owner.view(np.ndarray)
 
 
+def _form(value: Any) -> Any:
+    """All that the Numba type of a value depends on."""
+    if isinstance(value, tuple):
+        return type(value), *map(_form, value)
+    return (type(value), value.dtype, value.ndim, value.flags.num) if hasattr(value, "dtype") else type(value)
+
+
+_PINNED_TYPES: dict[Any, Pinned] = {}
+
+
+def pinned_type(value: tuple[Any, ...]) -> Pinned:
+    """The type of the address of `pin(value)`. Finding it anew would be most of the time of building a learner."""
+    if (form := _form(value)) not in _PINNED_TYPES:
+        _PINNED_TYPES[form] = Pinned(numba.typeof(value))
+    return _PINNED_TYPES[form]
+
+
 def pinned_value(memory: Array) -> Any:
     """The tuple that `pin` was given."""
     assert isinstance(memory.base, _Owner)

@@ -6,7 +6,6 @@ import inspect
 import operator
 from typing import Any, ClassVar, Self
 
-import numba
 import numpy as np
 
 from onlinekrl import checkpoint, checks
@@ -14,7 +13,7 @@ from onlinekrl.actions import Bounds, cut
 from onlinekrl.core import dictionary
 from onlinekrl.core.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_point, connect, entry_points
 from onlinekrl.core.memory import Array, budgeted, saved_arrays
-from onlinekrl.core.pointers import pin
+from onlinekrl.core.pointers import pin, pinned_type
 from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, UNDECIDED, VALUES
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.files import PathLike
@@ -52,7 +51,7 @@ class Learner:
         self._answers, self._n_inputs = buffers.values, len(buffers.obs)
         self._link = pin(self._state.link)
         self._address = self._link.ctypes.data
-        self._one, self._many, self._decide = entry_points(numba.typeof(self._state.link))
+        self._one, self._many, self._decide = entry_points(pinned_type(self._state.link))
         self._together: Any = None
 
     def start(self, obs: Any) -> Any:
