@@ -11,7 +11,7 @@ from onlinekrl.core.memory import MAX_BYTES, Array
 from onlinekrl.files import PathLike, replacing
 
 FORMAT = "onlinekrl"
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = MAX_BYTES + 2**26  # The largest learner, and its header.
 
 
@@ -20,12 +20,16 @@ class CheckpointError(ValueError):
 
 
 class Snapshot(NamedTuple):
-    """All of a learner but the user's own functions, whose option names are in `functions`."""
+    """All of a learner but the user's own functions, whose option names are in `functions`.
+
+    The arrays are in format `version`: see `onlinekrl.migrations`.
+    """
 
     learner: str
     options: dict[str, Any]
     functions: list[str]
     arrays: dict[str, Array]
+    version: int = VERSION
 
 
 def _encode(value: Any) -> Any:
@@ -41,8 +45,8 @@ def _decode(value: dict[str, Any]) -> Any:
 
 def write(path: PathLike, snapshot: Snapshot) -> None:
     """Write a checkpoint. If that fails or is interrupted, any earlier file at `path` is intact."""
-    learner, options, functions, arrays = snapshot
-    header = {"format": FORMAT, "version": VERSION, "learner": learner, "options": options, "functions": functions}
+    learner, options, functions, arrays, version = snapshot
+    header = {"format": FORMAT, "version": version, "learner": learner, "options": options, "functions": functions}
     entries: dict[str, Any] = {"header": np.frombuffer(json.dumps(header, default=_encode).encode(), np.uint8)}
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **entries, **arrays)
@@ -80,4 +84,5 @@ def _read_archive(archive: zipfile.ZipFile, path: PathLike) -> Snapshot:
             f"{path} has format version {header['version']}, newer than this release's {VERSION}: upgrade onlinekrl"
         )
     arrays = {name.removesuffix(".npy"): entry(name) for name in archive.namelist() if name != "header.npy"}
-    return Snapshot(str(header["learner"]), dict(header["options"]), list(header["functions"]), arrays)
+    options, functions = dict(header["options"]), list(header["functions"])
+    return Snapshot(str(header["learner"]), options, functions, arrays, header["version"])

@@ -63,10 +63,8 @@ def test_a_foreign_file_is_refused_and_never_unpickled(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
-def test_a_newer_file_says_to_upgrade(agent, path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "VERSION", checkpoint.VERSION + 1)
-        agent.save(path)
+def test_a_newer_file_says_to_upgrade(path):
+    checkpoint.write(path, checkpoint.read(path)._replace(version=checkpoint.VERSION + 1))
     with pytest.raises(krl.CheckpointError, match=r"newer.*upgrade"):
         krl.load(path)
 
@@ -104,11 +102,39 @@ def test_a_bad_destination_is_named(agent, tmp_path):
         agent.save(tmp_path)
 
 
-@pytest.mark.parametrize("file", sorted(Path(__file__).parent.glob("checkpoints/*/*.krl")), ids=lambda file: file.stem)
+FOLDER = Path(__file__).parent / "checkpoints"
+OLD_DHP = FOLDER / "1" / "dhp.krl"
+
+
+def in_old_form(arrays):
+    """A DHP learner's arrays as version 1 held them."""
+    m, n = arrays["affine.feedforward"].shape
+    old = {name: array for name, array in arrays.items() if not name.startswith(("model.delay.", "model.pool."))}
+    late = range(1 + n + m, 1 + n + 2 * m)
+    for name in ("peaks", "fit.prior", "fit.gain", "fit.weights", "fit.covariance"):
+        old[f"model.{name}"] = np.delete(old[f"model.{name}"], late, axis=-1)
+    old["model.fit.covariance"] = np.delete(old["model.fit.covariance"], late, axis=0)
+    drift = {name: old.pop(f"affine.drift.{name}") for name in ("info", "mean", "center", "smoothed")}
+    info = {name: old["affine.info"][name] for name in ("tracking", "trust")} | {"drift_mass": drift["info"]["mass"]}
+    return old | {"affine.drift": drift["mean"], "affine.info": info}
+
+
+@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.krl")), ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_a_file_of_each_released_version_opens_whole_and_learns_on(file):
     agent, stored = krl.load(file), checkpoint.read(file).arrays
-    assert agent._arrays().keys() == stored.keys()
-    for name, array in agent._arrays().items():
+    arrays = in_old_form(agent._arrays()) if file == OLD_DHP else agent._arrays()
+    assert arrays.keys() == stored.keys()
+    for name, array in stored.items():
         for field in array.dtype.names or [...]:
-            np.testing.assert_array_equal(array[field], stored[name][field])
+            np.testing.assert_array_equal(arrays[name][field], array[field])
     assert np.isfinite(feed(agent, 50, seed=1, start=False)).all()
+
+
+def test_damage_to_an_old_file_is_not_migrated_away(tmp_path):
+    snapshot, path = checkpoint.read(OLD_DHP), tmp_path / "agent"
+    for name, array in snapshot.arrays.items():
+        rest = {other: value for other, value in snapshot.arrays.items() if other != name}
+        for arrays in (rest, rest | {name: np.repeat(array, 2, axis=0)}, rest | {name: np.zeros(array.shape, "i2")}):
+            checkpoint.write(path, snapshot._replace(arrays=arrays))
+            with pytest.raises(krl.CheckpointError, match="damaged"):
+                krl.load(path)

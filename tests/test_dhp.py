@@ -197,6 +197,29 @@ def test_a_users_function_gives_the_riccati_solution(option, compile_it):
     assert_allclose(np.hstack(agent.jacobians), np.c_[A, B], atol=1e-4)
 
 
+def test_matrices_are_a_model_and_are_saved(tmp_path):
+    agent = trained(300, model=(A.tolist(), B.ravel()))
+    assert_allclose(agent.gain, GAIN)
+    agent.save(path := tmp_path / "agent.krl")
+    twins = [krl.load(path), krl.load(path, model=(A, B)), pickle.loads(pickle.dumps(agent))]
+    for each in (agent, *twins):
+        krl.train(each, PLANT, 50, seed=1)
+    assert all(fingerprint(twin) == fingerprint(agent) for twin in twins)
+
+
+@pytest.mark.parametrize("library", ["control", "scipy.signal"])
+def test_a_sampled_system_is_a_model_and_any_other_is_refused(library):
+    module, c = pytest.importorskip(library), np.array([[2.0, 1.0], [0.0, 3.0]])
+    system = module.StateSpace(np.linalg.solve(c, A @ c), np.linalg.solve(c, B), c, 0 * B, dt=0.1)
+    assert_allclose(trained(300, model=system).gain, GAIN)
+    with pytest.raises(ValueError, match=r"discrete time.*sample\(dt\)"):
+        make(model=module.StateSpace(A, B, c, 0 * B))
+    with pytest.raises(ValueError, match=r"whole state.*system\.A"):
+        make(model=module.StateSpace(A, B, c[:1], [[0.0]], dt=0.1))
+    with pytest.raises(TypeError, match="state-space"):
+        make(model=module.TransferFunction([1.0], [1.0, 0.5], dt=0.1))
+
+
 def test_a_plant_without_jacobians_is_differenced_under_the_same_noise():
     noisy = krl.plants.linear(A, B, noise=0.1)
     model = krl.Plant(**vars(noisy) | {"jacobians": None})
@@ -285,7 +308,10 @@ def test_a_plant_that_cannot_be_stabilised_leaves_it_finite():
         ({"cost": krl.QuadraticCost([1, 1, 1], 1)}, ValueError, "3 inputs.*2"),
         ({"cost": lambda x, u: x @ x}, ValueError, "curve upward"),
         ({"cost": lambda x, u: np.nan}, ValueError, "finite"),
-        ({"model": 3}, TypeError, "model"),
+        ({"model": 3}, TypeError, r"model.*\(A, B\)"),
+        ({"model": (B, A)}, ValueError, r"\(A, B\).*shape"),
+        ({"model": (A, B, A, B)}, ValueError, "pair.*4 items"),
+        ({"model": (A, np.nan * B)}, ValueError, "finite"),
         ({"model": lambda x, u: np.zeros(3)}, ValueError, "2 number.*3"),
         ({"model": lambda x, u: (B, A)}, ValueError, "shape"),
         ({"model": krl.plants.linear(1, 1)}, ValueError, "2 states"),

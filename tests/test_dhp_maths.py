@@ -139,7 +139,9 @@ def test_learned_jacobians_are_the_derivatives_of_the_learned_model(periods):
         x, u = rng.uniform(-1, 1, 2), rng.uniform(-1, 1, 1)
         agent.start(x)
         agent.step(bent(x, u), 0.0, False, True, applied=u)
-    theta, origin = agent._core.model.fit.weights, agent._core.model.outputs["origin"]
+    model = agent._core.model
+    theta, origin, late = model.fit.weights, model.outputs["origin"], model.fit.covariance[4]
+    theta = np.delete(theta - np.outer(theta[:, 4], late / late[4]), 4, axis=1)  # The fit given that nothing is late.
 
     def predicted(x, u):
         line, distance2 = x - origin, (x / 0.5) @ (x / 0.5)

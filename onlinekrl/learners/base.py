@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from onlinekrl import checkpoint, checks
+from onlinekrl import checkpoint, checks, migrations
 from onlinekrl.actions import Bounds, cut
 from onlinekrl.core import dictionary
 from onlinekrl.core.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_point, connect, entry_points
@@ -324,14 +324,16 @@ def load(path: PathLike, **functions: Any) -> Any:
     if missing := [name for name in snapshot.functions if functions.get(name) is None]:
         raise TypeError(f"{path} was saved with your own {' and '.join(missing)}: pass it again, as {missing[0]}=")
     functions = {name: function for name, function in functions.items() if function is not None}
-    saved_whole = {name for name, value in snapshot.options.items() if isinstance(value, dict)}  # A QuadraticCost.
+    saved_whole = {name for name, value in snapshot.options.items() if isinstance(value, dict)}  # As a cost can be.
     if extra := functions.keys() - set(snapshot.functions) - saved_whole:
         raise TypeError(f"{path} was saved with no function named {min(extra)}: load takes only those that it had")
     try:
-        return _rebuild(Learner.kinds[snapshot.learner], snapshot.options | functions, snapshot.arrays)
+        learner = Learner.kinds[snapshot.learner](**snapshot.options | functions)
+        learner._restore(migrations.upgrade(snapshot.arrays, snapshot.version, type(learner), learner._arrays()))
     except (TypeError, ValueError) as error:
         cause = "is damaged, or does not fit the functions passed" if functions else "is damaged"
         raise checkpoint.CheckpointError(f"{path} {cause}: {error}") from error
+    return learner
 
 
 def arguments(local_names: dict[str, Any]) -> dict[str, Any]:

@@ -15,8 +15,9 @@ from onlinekrl.core.protocol import LARGEST_INPUT, VALUES, new_port
 from onlinekrl.costs import QuadraticCost, unit_diagonal
 from onlinekrl.derivatives import expansion
 from onlinekrl.learners.base import Controller, arguments
-from onlinekrl.learners.dhp_binding import PlantModel, bind, read
+from onlinekrl.learners.dhp_binding import PlantModel, bind, linear_model, read
 from onlinekrl.learners.dictionary import build_dictionary
+from onlinekrl.plants import linear
 from onlinekrl.plants.plant import Plant
 from onlinekrl.spaces import Interface
 
@@ -36,8 +37,9 @@ class TrueOnlineDHP(Controller):
         action_low: The lower limit of each action; it may be `-inf`.
         action_high: The upper limits.
         cost: A `QuadraticCost`, or a function of (x, u) that returns the cost or its derivatives (by x, by u).
-        model: None learns the Jacobians. Otherwise a `Plant`, or a function of (x, u) that returns the next state or
-            its Jacobians (A, B). Functions may be `@numba.njit` or plain Python.
+        model: None learns the Jacobians. Otherwise the matrices (A, B) of x' = A x + B u, a sampled state-space
+            system of python-control or SciPy, a `Plant`, or a function of (x, u) that returns the next state or its
+            Jacobians (A, B). Functions may be `@numba.njit` or plain Python.
         setpoint: The state to hold. The cost then sees x minus this, and u minus the action that holds it.
         gain: A matrix K to start from: u = -K (x - setpoint) is in control until the plant is known.
         exploration: "none", "gentle", "normal" or "bold"; or a number, where 1 is normal.
@@ -93,6 +95,8 @@ class TrueOnlineDHP(Controller):
             raise TypeError(f"cost must be a QuadraticCost or a function of (x, u), not {cost!r:.80}")
         if isinstance(model, Plant):
             options["model"] = model = PlantModel(model)
+        elif matrices := linear_model(model, n, m):
+            options["model"], model = matrices, PlantModel(linear(matrices["A"], matrices["B"]))
         if isinstance(exploration, str):
             exploration = EXPLORATION[checks.choice("exploration", exploration, list(EXPLORATION))]
         if gain is not None and not affine:
@@ -162,6 +166,12 @@ class TrueOnlineDHP(Controller):
     def noise(self) -> Array:
         """The standard deviation of the exploration in each of the last actions, in the user's units."""
         return self._core.actuator.noise.copy()
+
+    @property
+    def late_effect(self) -> Array:
+        """The part of B that the learned model finds to come a sample late; zeros if the actuator is prompt."""
+        delay, weights = self._core.model.delay.info, self._core.model.fit.weights
+        return delay["believed"] * weights[:, delay["first"] : delay["first"] + len(self._core.actuator.low)]
 
     @property
     def n_changes(self) -> int:

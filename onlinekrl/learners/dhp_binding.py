@@ -1,7 +1,7 @@
 """Connecting a user's cost or model, compiled or plain Python, to the compiled DHP step."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numba
@@ -33,6 +33,43 @@ class PlantModel:
         return "<Plant>"
 
 
+def linear_model(model: Any, n: int, m: int) -> dict[str, Array] | None:
+    """A and B by name, from a pair or a mapping of them or from a state-space system. None for any other model."""
+    if isinstance(model, Mapping) and model.keys() == {"A", "B"}:  # As a checkpoint holds it.
+        model = model["A"], model["B"]
+    elif hasattr(model, "dt") and (hasattr(model, "ninputs") or hasattr(model, "to_ss")):
+        model = _observed_pair(model)
+    if not isinstance(model, tuple | list):
+        return None
+    if len(model) != 2:
+        raise ValueError(f"model must be the pair (A, B) of x' = A x + B u, not {len(model)} items")
+    both = joined(model, n, n, m, "model=(A, B)")
+    if not np.isfinite(both).all():
+        raise ValueError("model=(A, B) must be finite (no NaN or infinity)")
+    return {"A": both[:, :n], "B": both[:, n:]}
+
+
+def _observed_pair(system: Any) -> tuple[Array, Array]:
+    """A and B of a python-control or SciPy system, with its outputs as the state."""
+    if not hasattr(system, "A"):
+        raise TypeError(
+            f"a {type(system).__name__} cannot be the model: pass a sampled state-space system whose outputs are the "
+            "observation, or a function of (x, u) that returns the next observation"
+        )
+    if not system.dt:
+        raise ValueError(
+            "the model must be in discrete time: with dt the time between steps, pass system.sample(dt), "
+            "or SciPy's system.to_discrete(dt)"
+        )
+    a, b, c = (np.asarray(matrix, float) for matrix in (system.A, system.B, system.C))
+    if c.shape != a.shape or np.linalg.matrix_rank(c) < len(a) or np.any(system.D):
+        raise ValueError(
+            "the model's outputs must be its whole state, with C invertible and D = 0: "
+            "if the learner observes the states themselves, pass model=(system.A, system.B)"
+        )
+    return c @ a @ np.linalg.inv(c), c @ b
+
+
 class _Anchor(np.ndarray):
     """Parameters that keep alive the Python callback whose address the compiled step holds."""
 
@@ -61,7 +98,7 @@ def bind(function: Any, name: str, x: Array, u: Array, periods: Array) -> Functi
     if function is None:
         return f
     if not callable(function):
-        raise TypeError(f"{name} must be a function of (x, u), not {function!r:.80}")
+        raise TypeError(f"{name} must be None, matrices (A, B), a Plant or a function of (x, u), not {function!r:.80}")
     if plant and (plant.n_states, np.size(plant.declared[0])) != (n, m):
         raise ValueError(f"the model's plant must have {n} states and {m} action(s), as the learner does")
     first = read(function(x.copy(), u.copy()), outputs, n, m, name)

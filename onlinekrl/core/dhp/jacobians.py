@@ -1,7 +1,7 @@
 """The derivatives that a DHP step needs: of the cost, and of the plant, given or learned."""
 
 from onlinekrl.core.compiler import inline
-from onlinekrl.core.dhp import model
+from onlinekrl.core.dhp import drift, model
 from onlinekrl.core.dhp.features import affine
 from onlinekrl.core.dhp.functions import differentiate
 from onlinekrl.core.dhp.state import DHP, clip
@@ -44,11 +44,9 @@ def linearize(s: DHP, x: Array) -> float:
     work, weight = s.scratch, 1.0
     if s.info.learns_model:
         changes = s.model.info.changes
-        weight = model.identify(s.model, s.dictionary, s.pending, work.u, x)
+        weight = model.identify(s.model, s.dictionary, s.pending, work.u, x, drift.is_white(s.affine.drift))
         model.jacobians(s.model, s.dictionary, s.pending, work.jacobian, work.linearized)
         if s.model.info.changes != changes:
             s.visits.fill(0.0)
-    for i in range(len(x)):
-        for j in range(work.jacobian.shape[1]):
-            s.affine.jacobian[i, j] = work.linearized[i, j]
+    drift.revise(s.affine.drift, s.affine.jacobian, work.linearized)
     return weight

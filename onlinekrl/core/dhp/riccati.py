@@ -7,13 +7,14 @@ the Riccati recursion, which keeps it positive semi-definite, as updates from si
 from typing import NamedTuple
 
 from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.dhp import drift
 from onlinekrl.core.dhp.backup import Backup, eliminate, expand, minimize
-from onlinekrl.core.dhp.features import Place, affine
+from onlinekrl.core.dhp.features import affine
 from onlinekrl.core.memory import Array, Record, record, zeros
 
-DRIFT_RATE = 0.02
-DRIFT_PRIOR = 0.01
 HOLD_RATE = 0.02
+CAUTION = 1.5  # A late effect costs this multiple of its own cost-to-go, which leaves the loop its phase margin.
+WARM_RATE = 0.2  # Of the holding action that is added to a user's gain.
 STEEPEST = 1e9  # The cost-to-go's curvature is kept within this multiple of the cost's.
 
 
@@ -25,10 +26,11 @@ class Expansion(NamedTuple):
     bootstrap: Array
     step: Array
     balance: Array
+    caution: Array  # (m, m): curvature added to the cost of actions that take effect late.
 
 
 class Affine(NamedTuple):
-    """Near the set point, the next error is `jacobian @ (e, u) + drift`.
+    """Near the set point, the next error is `jacobian @ (e, u) + drift.mean`.
 
     Once `info.tracking`, the cost of an action is measured from `hold`, the action that keeps the plant at the set
     point. `info.trust` is below 1 while the user's gain is being handed over.
@@ -43,44 +45,48 @@ class Affine(NamedTuple):
     rest: Array  # The error at which the affine policy brings the model to rest.
     effort: Array  # (m,): curvature added to the cost of each action, to keep it within a rate limit.
     jacobian: Array  # (n, n + m)
-    drift: Array
+    drift: drift.Drift
     scratch: Expansion
 
 
 def new_affine(setpoint: Array, tracking: bool, gradient: Array, hessian: Array, gain: Array | None) -> Affine:
     """The critic starts as the cost of one step, and the actor as `-gain @ e` or 0."""
     n, m = len(setpoint), len(gradient) - len(setpoint)
-    info = record(tracking=tracking, trust=1.0 if gain is None else 0.0, drift_mass=DRIFT_PRIOR)
-    work = Expansion(gradient, hessian, zeros(n), zeros(n), zeros(m, m + n))
-    learned = zeros(n, n + 1), zeros(m, n + 1), zeros(m, n), zeros(m), zeros(n), zeros(m), zeros(n, n + m), zeros(n)
-    a = Affine(info, setpoint.copy(), *learned, work)
+    info = record(tracking=tracking, trust=1.0 if gain is None else 0.0)
+    work = Expansion(gradient, hessian, zeros(n), zeros(n), zeros(m, m + n + 1), zeros(m, m))
+    learned = zeros(n, n + 1), zeros(m, n + 1), zeros(m, n), zeros(m), zeros(n), zeros(m), zeros(n, n + m)
+    a = Affine(info, setpoint.copy(), *learned, drift.new_drift(n, m), work)
     a.costate[:, :n], a.costate[:, n], a.policy[:, :n] = hessian[:n, :n], gradient[:n], 0.0 if gain is None else -gain
     a.jacobian[range(n), range(n)] = 1.0
     return a
 
 
-@inline
-def observe_drift(a: Affine, before: Place, u: Array, after: Place, weight: float) -> None:
-    """Average what the Jacobians leave unexplained near the set point: a load, or a set point that is not at rest."""
-    weight /= (1.0 + before.info.distance2) ** 2
-    a.info.drift_mass = min(a.info.drift_mass + weight, 1.0 / DRIFT_RATE)
-    n, rate = len(a.drift), weight / a.info.drift_mass
-    for i in range(n):
-        residual = after.line[i]
-        for j in range(n + len(u)):
-            residual -= a.jacobian[i, j] * (before.line[j] if j < n else u[j - n])
-        a.drift[i] += rate * (residual - a.drift[i])
+@outline
+def beware(a: Affine, late: Array, delayed: bool) -> None:
+    """Charge for the `late` part of B. The policy has no memory, so only a lower gain keeps a delayed loop damped."""
+    n, m = late.shape
+    a.scratch.caution.fill(0.0)
+    for i in range(n if delayed else 0):
+        for c in range(m):
+            pushed = 0.0
+            for j in range(n):
+                pushed += a.costate[i, j] * late[j, c]
+            for r in range(m):
+                a.scratch.caution[r, c] += CAUTION * late[i, r] * pushed
 
 
 @outline
-def improve(a: Affine, w: Backup, widths: Array, gamma: float, known: bool) -> None:
-    """Back up at the set point. A user's gain gives way once the plant is `known` and the critic has settled."""
+def improve(a: Affine, w: Backup, widths: Array, gamma: float, known: bool, steers: bool) -> None:
+    """Back up at the set point. A user's gain gives way once the plant is `known` and the critic has settled.
+
+    Before that, it is given a holding action as soon as the model `steers`: it roughly knows an action's effect.
+    """
     (m, n), hessian = a.feedforward.shape, a.scratch.hessian
     k = n + m
     for i in range(n):
         a.scratch.bootstrap[i] = a.costate[i, n]
     for j in range(n):
-        next_error = a.drift[j]
+        next_error = a.drift.mean[j]
         for c in range(m):
             next_error += a.jacobian[j, n + c] * a.hold[c]
         for i in range(n):
@@ -111,17 +117,19 @@ def improve(a: Affine, w: Backup, widths: Array, gamma: float, known: bool) -> N
         a.policy[c, n] += rate * (w.wanted[c] - a.policy[c, n])
         for j in range(n):
             a.policy[c, j] -= rate * (w.table[n + c, j] + a.policy[c, j])
-    if known:
+    if steers:
         _balance(a, w, rate)
 
 
 @inline
 def add_effort(a: Affine, w: Backup, u: Array) -> None:
-    """Add `effort` to an expansion at the action u."""
+    """Add `effort` and `caution` to an expansion at the action u."""
     n, k = a.jacobian.shape
     for c in range(k - n):
-        w.quadratic[n + c, n + c] += a.effort[c]
-        w.quadratic[n + c, k] += a.effort[c] * (u[c] - a.hold[c])
+        for j in range(k - n):
+            curvature = a.scratch.caution[c, j] + (a.effort[c] if j == c else 0.0)
+            w.quadratic[n + c, n + j] += curvature
+            w.quadratic[n + c, k] += curvature * (u[j] - a.hold[j])
 
 
 @inline
@@ -129,7 +137,7 @@ def settle(a: Affine, error: Array, widths: Array, low: Array, high: Array) -> N
     """Run the model one step under the affine policy, and move `hold` toward the action that it comes to rest with."""
     (m, n), after = a.feedforward.shape, a.scratch.step
     for i in range(n):
-        after[i] = a.drift[i] + affine(a.jacobian, i, a.rest)
+        after[i] = a.drift.mean[i] + affine(a.jacobian, i, a.rest)
     for c in range(m):
         action = a.policy[c, n] + affine(a.policy, c, a.rest)
         a.hold[c] += HOLD_RATE * (min(max(action, low[c]), high[c]) - a.hold[c])
@@ -141,7 +149,10 @@ def settle(a: Affine, error: Array, widths: Array, low: Array, high: Array) -> N
 
 @inline
 def _balance(a: Affine, w: Backup, rate: float) -> None:
-    """Find the F that best cancels a move of the set point: it minimises (A - I + B F) in the critic's norm."""
+    """Find the F that best cancels a move of the set point: it minimises (A - I + B F) in the critic's norm.
+
+    The action that likewise cancels the drift is the holding action of a user's gain.
+    """
     (m, n), table = a.feedforward.shape, a.scratch.balance
     for c in range(m):
         for j in range(m + n):
@@ -149,11 +160,16 @@ def _balance(a: Affine, w: Backup, rate: float) -> None:
             for i in range(n):
                 total += w.pushed[i, n + c] * (a.jacobian[i, n + j] if j < m else a.jacobian[i, j - m] - (i == j - m))
             table[c, j] = total
+        table[c, m + n] = 0.0
+        for i in range(n):
+            table[c, m + n] += w.pushed[i, n + c] * drift.measured(a.drift, i)
     eliminate(table, 0, m)
     for c in range(m):
+        if a.info.tracking and rate < 1.0 and abs(table[c, m + n]) <= 1e150:
+            a.policy[c, n] -= (1.0 - rate) * WARM_RATE * (table[c, m + n] + a.policy[c, n])
         for j in range(n):
             if abs(table[c, m + j]) <= 1e150:
-                a.feedforward[c, j] -= rate * (table[c, m + j] + a.feedforward[c, j])
+                a.feedforward[c, j] -= max(rate, WARM_RATE) * (table[c, m + j] + a.feedforward[c, j])
 
 
 @outline
@@ -164,7 +180,7 @@ def relocate(a: Affine, setpoint: Array, move: Array, low: Array, high: Array) -
         shift = affine(a.feedforward, c, move)
         a.policy[c, n] += shift
         a.hold[c] = min(max(a.hold[c] + shift, low[c]), high[c])
+    drift.relocate(a.drift, a.jacobian, move)
     for i in range(n):
-        a.drift[i] += affine(a.jacobian, i, move) - move[i]
         a.setpoint[i] = setpoint[i]
     a.info.tracking = True

@@ -7,7 +7,7 @@ docs/papers/zhu2017-dhp.md lists the corrections to the printed algorithm and wh
 import math
 
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dhp import model, riccati, trace
+from onlinekrl.core.dhp import drift, model, riccati, trace
 from onlinekrl.core.dhp.actions import explore, restrain
 from onlinekrl.core.dhp.backup import closed_loop, expand, minimize
 from onlinekrl.core.dhp.features import Place, accumulate, affine, aim, blend, copy_place, find
@@ -18,8 +18,8 @@ from onlinekrl.core.dhp.state import (
     actor_output,
     affine_part,
     clip,
+    confidence,
     has_samples,
-    is_known,
     kernel_factor,
     kernel_part,
     setpoint_moved,
@@ -32,6 +32,7 @@ from onlinekrl.core.protocol import NOT_APPLIED, RULES, Rules
 from onlinekrl.core.scale import observe
 
 NEIGHBOURLY = 3.0  # Widths. From farther off, what was learned at an unreachable set point would be carried over.
+ROUGHLY = 0.1  # The confidence from which the holding action is sought. On a slow plant, that search brings the rest.
 WILD = 30.0  # A reading this many ranges outside the confirmed range is not learned from.
 
 
@@ -117,30 +118,35 @@ def _update_actor(s: DHP, step: float) -> None:
 def _learn(s: DHP, x: Array, terminated: bool) -> None:
     """Lines 9-13: u led from the pending state to x, which has been aimed into the scratch place."""
     work, linear, gamma, low, high = s.scratch, s.affine, s.info.gamma, s.actuator.low, s.actuator.high
-    weight = linearize(s, x)
+    weight, delay = linearize(s, x), s.model.delay
     observe(s.dictionary.scale, work.place.error)
     find(work.place, s.dictionary, work.sparse)
     if not has_samples(s, 1):
         trace.begin_episode(s.critic)
         return
-    riccati.observe_drift(linear, s.pending, work.u, work.place, weight)
+    # The backup is taken where x would be once the action has had its whole effect, and without process noise.
+    lag, noise = delay.scratch.lag, linear.drift.scratch
+    drift.observe(linear.drift, linear.jacobian, s.pending, work.u, work.place, lag, work.sizes, weight)
+    riccati.beware(linear, delay.scratch.effect, delay.info.believed)
 
     # No update starts from a failed state, so a kernel part that bootstrapped from one could grow unchecked.
     unchecked = terminated and s.info.use_affine
     for i in range(len(x)):
         work.bootstrap[i] = 0.0 if unchecked else kernel_part(s, s.critic.weights, i, work.place)
         work.next_costate[i] = work.bootstrap[i] + affine_part(s, linear.costate, i, work.place)
+        work.next_costate[i] += s.info.use_affine * (affine(linear.costate, i, lag) - affine(linear.costate, i, noise))
     future = 0.0 if terminated and s.info.ends_at_goal else gamma
     hessian = linear.scratch.hessian
     expand(work.backup, hessian, work.gradient[0], work.jacobian, linear.costate, work.next_costate, future)
     riccati.add_effort(linear, work.backup, work.u)
     saturated = minimize(work.backup, work.u, low, high, True)
 
-    known = is_known(s)
-    riccati.improve(linear, work.affine_backup, work.sizes, gamma, known)
-    if known and linear.info.tracking:
+    sure, warm = confidence(s), has_samples(s, model.WARM_UP)
+    ready = warm and model.is_stirred(s.model, s.dictionary)
+    riccati.improve(linear, work.affine_backup, work.sizes, gamma, ready and sure == 1.0, sure > ROUGHLY)
+    if warm and sure > ROUGHLY and linear.info.tracking:
         riccati.settle(linear, work.place.error, work.sizes, low, high)
-    step = _step_size(s) if has_samples(s, model.WARM_UP) and not model.is_suspect(s.model) else 0.0
+    step = sure * _step_size(s) if ready and not model.is_suspect(s.model) else 0.0
     _update_critic(s, _bound(s, saturated), step)
     _update_actor(s, step)
 
@@ -205,6 +211,8 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
         for i in range(len(x)):
             info.stake += abs(work.gradient[0, i] * s.pending.error[i])
         _learn(s, x, terminated)
+    for j in range(len(work.u)):
+        s.model.delay.previous[j] = work.u[j]
     if terminated or truncated:
         return greedy(s, x)
     _move_on(s, x, moved or skipped)

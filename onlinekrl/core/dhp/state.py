@@ -174,6 +174,15 @@ def doubt(s: DHP, j: int) -> float:
 
 
 @inline
+def confidence(s: DHP) -> float:
+    """1 once some action's effect is known, and before that less, as the inverse of its variance."""
+    least = math.inf if s.info.learns_model else 0.0
+    for j in range(len(s.actor) if s.info.learns_model else 0):
+        least = min(least, model.relative_error(s.model, j))
+    return 1.0 if least < UNKNOWN else (UNKNOWN / least) ** 2
+
+
+@inline
 def has_samples(s: DHP, spare: int) -> bool:
     """Whether the model is given, or has `spare` samples more than it needs to be determined."""
     return not s.info.learns_model or model.has_samples(s.model, spare)
@@ -182,7 +191,4 @@ def has_samples(s: DHP, spare: int) -> bool:
 @inline
 def is_known(s: DHP) -> bool:
     """Whether the model is past its warm-up and knows some action's effect."""
-    known = False
-    for j in range(len(s.actor)):
-        known |= doubt(s, j) < 1.0
-    return known and has_samples(s, model.WARM_UP)
+    return has_samples(s, model.WARM_UP) and confidence(s) == 1.0
