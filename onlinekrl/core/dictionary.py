@@ -139,7 +139,7 @@ def box_gaps(d: Dictionary, x: Array, group: int, periodic: bool) -> Lanes:
 @inline
 def _shortlist(d: Dictionary, x: Array, f: Features, limit: float, periodic: bool) -> int:
     """List in f the blocks that may have a centre within `limit`, and return their count."""
-    if d.info.packed and d.info.blocks <= LANES:  # Testing so few boxes costs more than it saves.
+    if d.info.packed and d.info.blocks <= 2 * LANES:  # So few boxes, filled in no order, rule out next to nothing.
         for block in range(d.info.blocks):
             f.blocks[block] = block
         return d.info.blocks

@@ -197,6 +197,7 @@ def first_lane(_: Any, bits: Any) -> Any:
 
 
 _ROUNDER = 1.5 * 2.0**52  # Adding this leaves a number's nearest integer in the low bits.
+_SINGLE_ROUNDER = 1.5 * 2.0**23
 LOG2_E = 1.0 / math.log(2.0)
 _POWER = (  # (2^r - 1) / r on [-1/2, 1/2], interpolated at Chebyshev nodes.
     0.6931471805599453,
@@ -224,14 +225,14 @@ def exp2(x: Lanes) -> Lanes:
     return _scale_by_power(fma(odd, r, even), shifted)
 
 
-_HALVING = tuple(math.log(2.0) ** power / math.factorial(power) for power in range(6))
+_TAYLOR = tuple(math.log(2.0) ** power / math.factorial(power) for power in range(6))
 
 
 @inline
 def rough_exp2(x: Lanes) -> Lanes:
     """2^x for singles in [-120, 120], to a relative error under 4e-6."""
-    shifted = x + 1.5 * 2.0**23
-    c, r = _HALVING, x - (shifted - 1.5 * 2.0**23)
+    shifted = x + _SINGLE_ROUNDER
+    c, r = _TAYLOR, x - (shifted - _SINGLE_ROUNDER)
     return _scale_by_power(fma(fma(fma(fma(fma(c[5], r, c[4]), r, c[3]), r, c[2]), r, c[1]), r, c[0]), shifted)
 
 

@@ -74,10 +74,8 @@ def new_sketch(blocks: int, origin: Array, n_actions: int) -> Sketch:
     policy = scratch_rows(n + 1 + rows, (blocks | 1) * LANES, np.float32)  # An odd length spreads rows over the cache.
     work = scratch_rows(n + RUN + rows + slots, SINGLES, np.float32)
     points, kernels, scores, distances = work[:n], work[n : n + RUN], work[n + RUN : -slots], work[-slots:]
-    near = np.empty(slots, np.uint32)
-    return Sketch(
-        frame, np.zeros(n_actions), policy[: n + 1], policy[n + 1 :], points, distances, near, kernels, scores
-    )
+    centers, weights, near = policy[: n + 1], policy[n + 1 :], np.empty(slots, np.uint32)
+    return Sketch(frame, np.zeros(n_actions), centers, weights, points, distances, near, kernels, scores)
 
 
 @inline

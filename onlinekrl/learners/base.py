@@ -45,14 +45,14 @@ class Learner:
                 self._hand_out = operator.methodcaller("astype", actions.low.dtype)
         else:
             self._state = connect(core, actions if actions.dtype.kind == "i" else actions.astype(float))
-            self._choices, self._hand_out = (
-                (actions.tolist(), None) if actions.ndim == 1 else (list(actions), self._hand_out)
-            )
+            self._choices = list(actions)
+            if actions.ndim == 1:
+                self._choices, self._hand_out = actions.tolist(), None
         self._answers, self._n_inputs = buffers.values, len(buffers.obs)
         self._link = pin(self._state.link)
         self._address = self._link.ctypes.data
         self._one, self._many, self._decide = entry_points(pinned_type(self._state.link))
-        self._together: Any = None
+        self._together: Any = None  # `link.batch_point`, once a batch has needed it.
 
     def start(self, obs: Any) -> Any:
         """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap."""
