@@ -13,6 +13,7 @@ from onlinekrl.files import PathLike, replacing
 FORMAT = "onlinekrl"
 VERSION = 2
 MAX_FILE_BYTES = MAX_BYTES + 2**26  # The largest learner, and its header.
+_PIECE = 2**18
 
 
 class CheckpointError(ValueError):
@@ -72,7 +73,10 @@ def _read_archive(archive: zipfile.ZipFile, path: PathLike) -> Snapshot:
             size = math.prod(shape) * dtype.itemsize
             if (held := archive.getinfo(name).file_size - file.tell()) != size:
                 raise ValueError(f"{name} is {'shorter' if held < size else 'longer'} than it says")
-            return np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if by_columns else "C")
+            data = np.empty(size, np.uint8).data
+            for first in range(0, size, _PIECE):  # In one read, zipfile would make two whole copies on the way.
+                data[first : first + _PIECE] = file.read(_PIECE)
+            return np.frombuffer(data.toreadonly(), dtype).reshape(shape, order="F" if by_columns else "C")
 
     if sum(item.file_size for item in archive.infolist()) > MAX_FILE_BYTES:
         raise CheckpointError(f"{path} holds more than the limit of {MAX_FILE_BYTES // 2**30} GiB")
