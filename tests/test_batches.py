@@ -131,3 +131,15 @@ def test_continuous_actions_are_found_together_once_there_are_centres():
     taught(agent, batch, rng)
     assert agent._together(agent.state.link.state, batch, out)
     assert_array_equal(out.astype(np.float32), agent.act(batch), strict=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"periods": (5.0, None)}, {"width": 0.5, "affine": False}], ids=str)
+def test_dhp_agrees_to_the_last_bit(options):
+    rng, plant = np.random.default_rng(0), krl.plants.linear([[0.9, 0.2], [0.0, 0.8]], np.eye(2), action_limit=1.0)
+    agent = krl.TrueOnlineDHP.for_env(plant, cost=krl.QuadraticCost(1.0, 0.1), seed=0, **options)
+    batch = rng.normal(size=(75, 2)) * 10.0 ** rng.choice([-1, 0, 0, 0, 1, 9, 99], (75, 1))
+    assert_array_equal(agent.act(batch), [agent.act(row) for row in batch])
+    krl.train(agent, plant, 1000, seed=0)
+    agent.setpoint = [0.3, -0.1]
+    assert_array_equal(agent.act(batch), [agent.act(row) for row in batch])
+    assert agent._together(agent.state.link.state, batch, np.empty((75, 2)))

@@ -36,15 +36,31 @@ def new_place(dictionary: Dictionary) -> Place:
     return place
 
 
-@outline
-def aim(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
+@inline
+def aim_inline(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
     """Set the state, its errors and the affine features."""
     for i in range(len(x)):
         period = d.scale.axes[i].period
-        place.x[i], place.error[i] = x[i], wrap(x[i] - setpoint[i], period)
-        place.away[i] = wrap(place.error[i] - rest[i], period)
-        radius = period / (2.0 * math.pi)
-        place.line[i] = radius * math.sin(place.error[i] / radius) if period > 0.0 else place.error[i]
+        error = line = wrap(x[i] - setpoint[i], period)
+        if period > 0.0:
+            radius = period / (2.0 * math.pi)
+            line = radius * math.sin(error / radius)
+        place.x[i], place.error[i], place.away[i], place.line[i] = x[i], error, wrap(error - rest[i], period), line
+
+
+@outline
+def aim(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
+    """`aim_inline` as a call."""
+    aim_inline(place, d, x, setpoint, rest)
+
+
+@inline
+def set_fade(place: Place, d: Dictionary) -> None:
+    """Set the distance from the point of rest, and the fade."""
+    distance2 = 0.0
+    for i in range(len(place.error)):
+        distance2 += min(abs(place.away[i]) * d.scale.axes[i].inverse_width, 1e100) ** 2
+    place.info.distance2, place.info.fade = distance2, distance2 / (distance2 + FADE)
 
 
 @outline
@@ -55,11 +71,8 @@ def find(place: Place, d: Dictionary, sparse: Features) -> None:
         store(place.kernels, block, splat(0.0))
     for k in range(sparse.info.count):
         store(place.kernels, sparse.blocks[k], load(sparse.values, k))
-    distance2 = 0.0
-    for i in range(len(place.error)):
-        distance2 += min(abs(place.away[i]) * d.scale.axes[i].inverse_width, 1e100) ** 2
-    place.info.distance2, place.info.energy = distance2, sparse.info.energy
-    place.info.fade = distance2 / (distance2 + FADE)
+    place.info.energy = sparse.info.energy
+    set_fade(place, d)
 
 
 @inline

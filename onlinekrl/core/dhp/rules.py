@@ -12,6 +12,7 @@ from onlinekrl.core.dhp.actions import explore, restrain
 from onlinekrl.core.dhp.backup import closed_loop, expand, minimize
 from onlinekrl.core.dhp.features import Place, accumulate, affine, aim, blend, copy_place, find
 from onlinekrl.core.dhp.jacobians import linearize, take_derivatives
+from onlinekrl.core.dhp.policy import greedy, greedy_batch
 from onlinekrl.core.dhp.state import (
     DHP,
     PATIENCE,
@@ -220,29 +221,12 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
     return 0
 
 
-@outline
-def _look(s: DHP, x: Array) -> None:
-    setpoint_moved(s)
-    aim(s.scratch.place, s.dictionary, x, s.setpoint, s.affine.rest)
-    find(s.scratch.place, s.dictionary, s.scratch.sparse)
-
-
-@inline
-def greedy(s: DHP, x: Array) -> int:
-    """The actor's action, within the limits."""
-    _look(s, x)
-    for j in range(len(s.actor)):
-        action = actor_output(s, j, s.scratch.place) + s.info.use_affine * affine(
-            s.affine.feedforward, j, s.scratch.move
-        )
-        s.port.scratch.action[j] = clip(action, s.actuator.low[j], s.actuator.high[j])
-    return 0
-
-
 @inline
 def costate(s: DHP, x: Array, out: Array) -> None:
     """The gradient of the cost-to-go."""
-    _look(s, x)
+    setpoint_moved(s)
+    aim(s.scratch.place, s.dictionary, x, s.setpoint, s.affine.rest)
+    find(s.scratch.place, s.dictionary, s.scratch.sparse)
     for i in range(len(out)):
         out[i] = affine_part(s, s.affine.costate, i, s.scratch.place)
         out[i] += kernel_part(s, s.critic.weights, i, s.scratch.place)
@@ -255,4 +239,4 @@ def novelty(s: DHP, x: Array) -> float:
     return distance(s.dictionary, s.scratch.place.error, s.scratch.sparse)
 
 
-RULES[DHP] = Rules(begin, advance, greedy, costate, novelty, restrain)
+RULES[DHP] = Rules(begin, advance, greedy, costate, novelty, restrain, greedy_batch=greedy_batch)
