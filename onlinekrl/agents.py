@@ -3,10 +3,20 @@
 from collections.abc import Collection
 from typing import Any
 
-from onlinekrl import learners
+from onlinekrl.learners.actor_critic import ActorCritic
+from onlinekrl.learners.base import Controller
 from onlinekrl.learners.dhp import TrueOnlineDHP
+from onlinekrl.learners.dyna import KernelDyna
+from onlinekrl.learners.klspi import KLSPI
+from onlinekrl.learners.sarsa import TrueOnlineSarsa
 
-AGENTS = learners.AGENTS | {"dhp": TrueOnlineDHP}
+AGENTS: dict[str, type[Controller]] = {
+    "sarsa": TrueOnlineSarsa,
+    "actor-critic": ActorCritic,
+    "dyna": KernelDyna,
+    "klspi": KLSPI,
+    "dhp": TrueOnlineDHP,
+}
 
 
 def lacks_cost(kind: Any, options: Collection[str]) -> bool:

@@ -10,8 +10,8 @@ import pytest
 from learners import fingerprint
 
 import onlinekrl as krl
+from onlinekrl.agents import AGENTS
 from onlinekrl.cli import main
-from onlinekrl.learners import AGENTS
 
 RIG = """
 import signal, gymnasium as gym, numpy as np
@@ -75,8 +75,9 @@ def test_the_main_job(run):
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_agent_trains_and_resumes_and_no_default_name_is_overwritten(run, name):
-    first = run(f"train my_rig:Rig-v0 --agent {name} --steps 200 --episodes 1 --set gamma=0.9")
-    second = run(f"train my_rig:Rig-v0 --resume {first['saved']} --steps 100 --episodes 0")
+    env, cost = (SERVO, "--set cost={'Q':1,'R':1}") if name == "dhp" else ("my_rig:Rig-v0", "")
+    first = run(f"train {env} --agent {name} {cost} --steps 200 --episodes 1 --set gamma=0.9")
+    second = run(f"train {env} --resume {first['saved']} --steps 100 --episodes 0")
     assert [krl.load(report["saved"]).n_steps for report in (first, second)] == [200, 300]
     assert second["agent"] == name
     assert run(f"info {second['saved']}")["options"]["gamma"] == 0.9
