@@ -7,11 +7,11 @@ from onlinekrl.data import Transitions
 from onlinekrl.derivatives import check_derivatives
 from onlinekrl.export import export_c
 from onlinekrl.learners.actor_critic import ActorCritic
-from onlinekrl.learners.base import load
 from onlinekrl.learners.dhp import TrueOnlineDHP
 from onlinekrl.learners.dyna import KernelDyna
 from onlinekrl.learners.klspi import KLSPI
 from onlinekrl.learners.klstd import KLSTD
+from onlinekrl.learners.loading import load
 from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
 from onlinekrl.plants import Plant
 from onlinekrl.sweeps import Sweep, sweep

@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from onlinekrl import checkpoint
 from onlinekrl.costs import QuadraticCost
-from onlinekrl.learners.base import load
+from onlinekrl.learners.loading import load
 
 _ONLY_FOR_LEARNING = {"cost": QuadraticCost(1.0, 1.0), "model": lambda x, u: x}
 

@@ -148,7 +148,7 @@ def entry_points(link_type: Pinned) -> tuple[Any, Any, Any]:
     return one, _for_each.compile((*start, _BATCH, _MATRIX)), _decide.compile((link_type, _BATCH, _CHOICES))
 
 
-def batch_point(core: Any, continuous: bool) -> Any:
-    """`protocol.serve_batch` or `screen_batch` in the same way. Each is compiled when a batch first needs it."""
+def batch_entry_point(core: Any, continuous: bool) -> Any:
+    """`serve_batch` or `screen_batch`, likewise unchecked. Each is compiled when a batch first needs it."""
     function, out = (serve_batch, _MATRIX) if continuous else (screen_batch, _CHOICES)
     return function.compile((pinned_type(core), _BATCH, out))

@@ -1,4 +1,4 @@
-"""What every learner shares: reading input, the episode calls, and saving."""
+"""What every learner shares: reading input, the episode calls, and handing over its arrays to be saved."""
 
 import copy
 import difflib
@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from onlinekrl import checkpoint, checks, migrations
+from onlinekrl import checkpoint, checks
 from onlinekrl.actions import Bounds, cut
 from onlinekrl.core import dictionary
-from onlinekrl.core.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_point, connect, entry_points
+from onlinekrl.core.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_entry_point, connect, entry_points
 from onlinekrl.core.memory import Array, budgeted, saved_arrays
 from onlinekrl.core.pointers import pin, pinned_type
 from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, UNDECIDED, VALUES
@@ -52,7 +52,7 @@ class Learner:
         self._link = pin(self._state.link)
         self._address = self._link.ctypes.data
         self._one, self._many, self._decide = entry_points(pinned_type(self._state.link))
-        self._together: Any = None  # `link.batch_point`, once a batch has needed it.
+        self._together: Any = None  # From `batch_entry_point`, once a batch has needed it.
 
     def start(self, obs: Any) -> Any:
         """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap."""
@@ -75,7 +75,7 @@ class Learner:
             raise TypeError(f"the reward must be one real number, not {reward!r:.80}") from None
         if index == UNREAD:
             index = send(self._address, request, self._single(obs), reward)
-        hand_out = self._hand_out
+        hand_out = self._hand_out  # `_send` and `_action` are written out here and in `act`, to save their calls.
         return self._choices[index] if hand_out is None else hand_out(self._choices[index])
 
     def values(self, obs: Any) -> Any:
@@ -295,7 +295,7 @@ class Controller(Learner):
     def _act_all(self, batch: Array) -> Array:
         declared, together = self._declared, len(batch) >= FEWEST_TOGETHER
         if together and self._together is None:
-            self._together = batch_point(self._core, isinstance(declared, Bounds))
+            self._together = batch_entry_point(self._core, isinstance(declared, Bounds))
         if isinstance(declared, Bounds):
             actions = np.empty((len(batch), len(declared.low)))
             if not (together and self._together(self._state.link.state, batch, actions)):
@@ -311,28 +311,9 @@ class Controller(Learner):
 
 
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
+    """Pickles name this function, so it must stay in this module."""
     learner = kind(**options)
     learner._restore(arrays)
-    return learner
-
-
-def load(path: PathLike, **functions: Any) -> Any:
-    """The learner saved at `path`. Functions that it was built with are passed again, by the same names."""
-    snapshot = checkpoint.read(path)
-    if snapshot.learner not in Learner.kinds:
-        raise checkpoint.CheckpointError(f"{path} holds a {snapshot.learner!r:.40}, which this release does not have")
-    if missing := [name for name in snapshot.functions if functions.get(name) is None]:
-        raise TypeError(f"{path} was saved with your own {' and '.join(missing)}: pass it again, as {missing[0]}=")
-    functions = {name: function for name, function in functions.items() if function is not None}
-    saved_whole = {name for name, value in snapshot.options.items() if isinstance(value, dict)}  # As a cost can be.
-    if extra := functions.keys() - set(snapshot.functions) - saved_whole:
-        raise TypeError(f"{path} was saved with no function named {min(extra)}: load takes only those that it had")
-    try:
-        learner = Learner.kinds[snapshot.learner](**snapshot.options | functions)
-        learner._restore(migrations.upgrade(snapshot.arrays, snapshot.version, type(learner), learner._arrays()))
-    except (TypeError, ValueError) as error:
-        cause = "is damaged, or does not fit the functions passed" if functions else "is damaged"
-        raise checkpoint.CheckpointError(f"{path} {cause}: {error}") from error
     return learner
 
 
