@@ -4,15 +4,12 @@ The paper updates the inverse of the kernel matrix, which loses every digit at t
 Cholesky factor L instead: with v = solve(L, k(centres, s)), the paper's delta is k(s, s) - v.v.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinekrl.batch.kernels import KernelFunction
 from onlinekrl.core.memory import Array
-
-Kernel = Callable[[Array, Array], Array]
-"""Maps points of shapes (n, inputs) and (d, inputs) to their (n, d) kernel matrix."""
 
 _BLOCK = 2048  # Points that sequential selection holds at once.
 
@@ -29,7 +26,7 @@ class Selection(NamedTuple):
 
 
 def select(
-    points: Array, kernel: Kernel, diagonal: Array, threshold: float, capacity: int, *, pivoted: bool
+    points: Array, kernel: KernelFunction, diagonal: Array, threshold: float, capacity: int, *, pivoted: bool
 ) -> Selection:
     """Keep up to `capacity` points, each with a delta above `threshold`. `diagonal` holds k(s, s) of every point.
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from onlinekrl.batch import ald, defaults, glitches
 from onlinekrl.batch.iteration import FitResult, Iterate, policy_iteration
-from onlinekrl.batch.kernels import Kernel, KernelBasis, chunks
+from onlinekrl.batch.kernels import Kernel, KernelBasis, KernelFunction, chunks
 from onlinekrl.batch.lstd import BlockEvaluator, Evaluator, JointEvaluator, Progress, Samples, lstd
+from onlinekrl.core.columns import Columns
 from onlinekrl.core.expansion import Axes, embed_all, n_coordinates, new_axes
-from onlinekrl.core.klspi import Memory
 from onlinekrl.core.memory import Array
 
 
@@ -48,7 +48,7 @@ class Solution(NamedTuple):
 class Problem:
     """Transitions made ready to solve. Rewards are taken relative to the prior, which leaves zero as the new prior."""
 
-    def __init__(self, data: Memory, settings: Settings) -> None:
+    def __init__(self, data: Columns, settings: Settings) -> None:
         self._settings, self.left_out = settings, np.empty(0, np.intp)
         self._data = data = data if settings.extrapolate else self._without_glitches(data)
         live = ~data.terminated
@@ -105,13 +105,13 @@ class Problem:
         newer[order] = np.cumsum(np.bincount(places))[places[order]] - 1 - np.arange(len(order))
         return self._given_rows(np.sort(np.lexsort((-np.arange(len(order)), newer))[:size]))
 
-    def _without_glitches(self, data: Memory) -> Memory:
+    def _without_glitches(self, data: Columns) -> Columns:
         wild = glitches.wild_states(data.obs, data.next_obs, ~data.terminated, self._settings.period)
         if wild.all() or not wild.any():
             return data
         self.left_out = np.flatnonzero(wild)
         data = data._replace(truncated=data.truncated | np.roll(wild, -1))
-        return Memory(*(column[~wild] for column in data))
+        return Columns(*(column[~wild] for column in data))
 
     def _given_rows(self, rows: Array) -> Array:
         """Rows of the samples, as rows of the data before any were left out."""
@@ -144,7 +144,9 @@ class Problem:
         evaluator = JointEvaluator(samples, basis.features, self.gamma, len(between), ridge, progress)
         return rows, evaluator, lambda weights: basis.plain(weights) * between[:, samples.actions[rows]]
 
-    def _dictionary(self, points: Array | None = None, kernel: ald.Kernel | None = None) -> tuple[Array, KernelBasis]:
+    def _dictionary(
+        self, points: Array | None = None, kernel: KernelFunction | None = None
+    ) -> tuple[Array, KernelBasis]:
         """The rows that become centres, and their features."""
         settings, states = self._settings, self._samples.points
         points, kernel = states if points is None else points, kernel or settings.kernel

@@ -9,6 +9,9 @@ from onlinekrl.core import expansion
 from onlinekrl.core.lanes import LANES
 from onlinekrl.core.memory import Array, zeros
 
+KernelFunction = Callable[[Array, Array], Array]
+"""Maps points of shapes (n, size) and (d, size) to their (n, d) kernel matrix."""
+
 _NAMED = {"gaussian": expansion.GAUSSIAN, "matern": expansion.MATERN}
 CHUNK = 1024  # Samples whose features exist at one time.
 
@@ -19,9 +22,9 @@ def chunks(rows: Array) -> list[Array]:
 
 
 class Kernel:
-    """The `kernel` option: "gaussian", "matern", or a function from (n, size) and (d, size) points to (n, d) values."""
+    """The `kernel` option: "gaussian", "matern", or a user's `KernelFunction`."""
 
-    def __init__(self, kernel: str | Callable[[Array, Array], Array]) -> None:
+    def __init__(self, kernel: str | KernelFunction) -> None:
         self._function = kernel if callable(kernel) else None
         self.kind = expansion.CUSTOM if callable(kernel) else _NAMED[checks.choice("kernel", kernel, list(_NAMED))]
 
@@ -63,7 +66,7 @@ class KernelBasis:
     Whitening doubles the cost of a fit, and keeps its digits when the ridge is too small to hide the rounding.
     """
 
-    def __init__(self, kernel: Callable[[Array, Array], Array], centers: Array, factor: Array, ridge: float) -> None:
+    def __init__(self, kernel: KernelFunction, centers: Array, factor: Array, ridge: float) -> None:
         self._kernel, self.centers, self.size = kernel, centers, len(centers)
         pivots = factor.diagonal() ** 2
         whiten = ridge * pivots.min() < 1e-11 * pivots.max() or (np.diff(pivots) > 1e-6 * pivots[1:]).any()

@@ -7,6 +7,7 @@ import numpy as np
 
 from onlinekrl.core import lanes
 from onlinekrl.core.callback import call_back
+from onlinekrl.core.columns import Columns
 from onlinekrl.core.compiler import allocating, inline, outline
 from onlinekrl.core.expansion import (
     CUSTOM,
@@ -42,17 +43,6 @@ class Fitted(NamedTuple):
     prior: Array
 
 
-class Memory(NamedTuple):
-    """A ring of the latest transitions. The next goes to row `info.stored % len(rewards)`."""
-
-    obs: Array
-    actions: Array
-    rewards: Array
-    next_obs: Array
-    terminated: Array
-    truncated: Array
-
-
 class Pending(NamedTuple):
     """The state in which `info.action` was chosen."""
 
@@ -75,7 +65,7 @@ class Collector(NamedTuple):
     port: Port
     info: Record
     fitted: Fitted
-    memory: Memory
+    memory: Columns  # A ring of the latest transitions. The next goes to row `info.stored % len(rewards)`.
     pending: Pending
     scratch: Work
 
@@ -103,7 +93,7 @@ def new_collector(port: Port, kind: int, period: Array, capacity: int, memory: i
     )
     obs, next_obs = zeros(memory, n_inputs), zeros(memory, n_inputs)
     terminated, truncated = zeros(memory, dtype=np.bool_), zeros(memory, dtype=np.bool_)
-    ring = Memory(obs, zeros(memory, dtype=np.int16), zeros(memory), next_obs, terminated, truncated)
+    ring = Columns(obs, zeros(memory, dtype=np.int16), zeros(memory), next_obs, terminated, truncated)
     work = Work(zeros(size), zeros(blocks, LANES), zeros(n_actions), zeros(n_actions))
     return Collector(port, info, fitted, ring, Pending(zeros(n_inputs), zeros(n_actions)), work)
 

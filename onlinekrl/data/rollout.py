@@ -9,8 +9,8 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.actions import Bounds, declare_levels
 from onlinekrl.core import simulation
+from onlinekrl.core.columns import Columns
 from onlinekrl.core.compiler import batch
-from onlinekrl.core.klspi import Memory
 from onlinekrl.core.link import Link, send, write_action
 from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import ACT, NOT_APPLIED
@@ -24,7 +24,7 @@ _SLICE = 8192  # Steps drawn and run at a time. Ctrl-C is heard between slices.
 
 # `run(out, explore, steps, episodes)` fills `out` until either count is reached, and returns the steps taken.
 # `out.actions` starts as random ones, and those not marked in `explore` give way to the policy's.
-Run = Callable[[Memory, Array, int, int], int]
+Run = Callable[[Columns, Array, int, int], int]
 
 
 def collect(
@@ -54,7 +54,7 @@ def collect(
     while steps and episodes:
         obs, next_obs = np.empty((2, _SLICE, interface.n_inputs))
         terminated, truncated = np.empty((2, _SLICE), np.bool_)
-        part = Memory(obs, _draw(choices, rng).astype(float), np.empty(_SLICE), next_obs, terminated, truncated)
+        part = Columns(obs, _draw(choices, rng).astype(float), np.empty(_SLICE), next_obs, terminated, truncated)
         done = run(part, rng.random(_SLICE) < epsilon, min(steps, _SLICE), episodes)
         parts.append([array[:done] for array in part])
         steps, episodes = steps - done, episodes - int(np.count_nonzero((terminated | truncated)[:done]))
@@ -75,7 +75,7 @@ def _compiled(plant: Plant, agent: Controller | None, seed: int | None) -> Run:
 
 
 @batch
-def _fill(s: simulation.Simulation, link: Link | None, out: Memory, explore: Array, steps: int, episodes: int) -> int:
+def _fill(s: simulation.Simulation, link: Link | None, out: Columns, explore: Array, steps: int, episodes: int) -> int:
     for t in range(steps):
         if not s.info.running:
             simulation.reset(s)
@@ -131,7 +131,7 @@ def _converter(space: Array | Bounds) -> Callable[[Array], Any]:
 def _interpreted(env: Any, ready: Any, policy: Any, seed: int | None) -> Run:
     env, obs = _PlantSteps(env, seed) if isinstance(env, Plant) else env, None
 
-    def run(out: Memory, explore: Array, steps: int, episodes: int) -> int:
+    def run(out: Columns, explore: Array, steps: int, episodes: int) -> int:
         nonlocal obs, seed
         for t in range(steps):
             if obs is None:

@@ -11,7 +11,7 @@ from onlinekrl.actions import declare_levels, level_indices
 from onlinekrl.batch.defaults import pool
 from onlinekrl.batch.fitting import Problem, Solution
 from onlinekrl.batch.iteration import MAX_ITERATIONS, FitResult, conclude
-from onlinekrl.batch.kernels import Kernel
+from onlinekrl.batch.kernels import Kernel, KernelFunction
 from onlinekrl.batch.lstd import Progress
 from onlinekrl.core import klspi
 from onlinekrl.core.memory import Array
@@ -68,7 +68,7 @@ class KLSPI(LeastSquares, Controller):
         width: Any = None,
         smoothness: float = 1.0,
         periods: Any = None,
-        kernel: str | Callable[[Array, Array], Array] = "gaussian",
+        kernel: str | KernelFunction = "gaussian",
         threshold: float = 1e-4,
         selection: str = "pivoted",
         ridge: float | None = None,
@@ -169,9 +169,8 @@ class KLSPI(LeastSquares, Controller):
                 self._install(solution)
             if in_charge and (early or unexplored or result.missing_actions or not result.converged):
                 info["has_policy"] = False
-            if len(memory.rewards) > (
-                kept := size - min(self._wait() or LONGEST_WAIT, size // 2)
-            ):  # Make room until the next.
+            kept = size - min(self._wait() or LONGEST_WAIT, size // 2)  # This leaves room until the next refit.
+            if len(memory.rewards) > kept:
                 self._remember(memory, problem.thinned(solution.points, kept))
         return dataclasses.replace(result, unexplored=bool(unexplored))
 

@@ -1,6 +1,5 @@
 """Kernel least-squares TD(lambda), for prediction."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,8 +7,9 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.batch.fitting import Problem
 from onlinekrl.batch.iteration import FitResult
+from onlinekrl.batch.kernels import KernelFunction
 from onlinekrl.batch.lstd import Progress
-from onlinekrl.core.klspi import Memory
+from onlinekrl.core.columns import Columns
 from onlinekrl.core.memory import Array
 from onlinekrl.core.protocol import VALUES
 from onlinekrl.data.transitions import Transitions
@@ -34,7 +34,7 @@ class KLSTD(LeastSquares):
         width: Any = None,
         smoothness: float = 1.0,
         periods: Any = None,
-        kernel: str | Callable[[Array, Array], Array] = "gaussian",
+        kernel: str | KernelFunction = "gaussian",
         threshold: float = 1e-4,
         selection: str = "pivoted",
         ridge: float = 1e-7,
@@ -71,7 +71,7 @@ class KLSTD(LeastSquares):
         with self._fitting(False, 0) as advance:
             return self._solve(self._remembered(), advance)
 
-    def _solve(self, memory: Memory, progress: Progress) -> FitResult:
+    def _solve(self, memory: Columns, progress: Progress) -> FitResult:
         problem = Problem(memory, self._settings)
         self._install(problem.predict(self._lam, progress))
         return problem.annotated(FitResult(changes=(0.0,), ridge=problem.ridge))

@@ -13,7 +13,7 @@ from onlinekrl.batch.kernels import Kernel
 from onlinekrl.batch.lstd import MAX_WEIGHTS, Progress
 from onlinekrl.core import expansion, klspi
 from onlinekrl.core.callback import listen
-from onlinekrl.core.klspi import Memory
+from onlinekrl.core.columns import Columns
 from onlinekrl.core.memory import Array, saved_arrays
 from onlinekrl.core.protocol import new_port
 from onlinekrl.data.transitions import Transitions
@@ -123,23 +123,23 @@ class LeastSquares(Learner):
     def _schedule(self) -> None:
         self._core.info["until_refit"] = self._wait() or klspi.NEVER
 
-    def _remembered(self) -> Memory:
+    def _remembered(self) -> Columns:
         """A copy of the memory, oldest first."""
         stored, size = int(self._core.info["stored"]), len(self._core.memory.rewards)
         if not stored:
             raise RuntimeError("there are no transitions in memory yet: call step, or fit to some")
         rows = np.arange(max(stored - size, 0), stored) % size
-        return Memory(*(column[rows] for column in self._core.memory))
+        return Columns(*(column[rows] for column in self._core.memory))
 
-    def _remember(self, data: Memory, rows: Array) -> None:
+    def _remember(self, data: Columns, rows: Array) -> None:
         """Make these rows the memory, so that later refits build on them."""
         for ring, column in zip(self._core.memory, data, strict=True):
             ring[: len(rows)] = column[rows]
         self._core.info["stored"] = len(rows)
 
-    def _checked(self, data: Transitions, actions: Callable[[Array], Array]) -> Memory:
+    def _checked(self, data: Transitions, actions: Callable[[Array], Array]) -> Columns:
         self._check_transitions(data)
-        return Memory(data.obs, actions(data.actions), data.rewards, data.next_obs, data.terminated, data.truncated)
+        return Columns(data.obs, actions(data.actions), data.rewards, data.next_obs, data.terminated, data.truncated)
 
     def _install(self, solution: Solution) -> None:
         fitted, info, count = self._core.fitted, self._core.info, len(solution.states)
