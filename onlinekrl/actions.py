@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinekrl import checks
+from onlinekrl.core.link import LEVEL_TOLERANCE
 from onlinekrl.core.memory import Array
 
 MAX_ACTIONS = 1024
@@ -45,6 +46,11 @@ def declare_bounds(low: Any, high: Any) -> Bounds:
     return Bounds(low.astype(dtype), high.astype(dtype))
 
 
+def is_bounded(bounds: Bounds) -> bool:
+    """Whether every limit is finite. The largest float32 often stands for infinity, and counts as that."""
+    return bool((np.abs(bounds) < 1e38).all())
+
+
 def grid(axes: list[Array]) -> Array:
     """Every combination of one value from each axis."""
     count = np.prod([float(len(axis)) for axis in axes])
@@ -55,7 +61,7 @@ def grid(axes: list[Array]) -> Array:
 
 def cut(bounds: Bounds, levels: int) -> Array:
     """Continuous actions as a grid, with `levels` evenly spaced values of each."""
-    if not (np.abs(bounds) < 1e38).all():
+    if not is_bounded(bounds):
         raise ValueError("an unbounded action cannot be cut into levels: pass their values as actions=")
     levels = checks.integer("levels", levels, 2, MAX_ACTIONS)
     return grid([np.unique(np.linspace(*pair, levels)) for pair in zip(*bounds, strict=True)]).astype(bounds.low.dtype)
@@ -71,7 +77,7 @@ def level_indices(levels: Array, actions: Any) -> Array:
     indices, least = np.zeros(len(given), np.int16), np.full(len(given), np.inf)
     for index, level in enumerate(table):
         gap = np.abs(given - level).max(axis=1)
-        closer = (gap < least) & (gap <= 2e-7 * np.abs(level).max())
+        closer = (gap < least) & (gap <= LEVEL_TOLERANCE * np.abs(level).max())
         indices[closer], least[closer] = index, gap[closer]
     if np.isinf(least).any():
         row = int(least.argmax())

@@ -7,9 +7,9 @@ next call overwrites. `uniform` and `normal` draw from the stream that a `Plant`
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
 
-from onlinekrl.core.compiler import allocating, by_type, inline
+from onlinekrl.core.compiler import allocating, by_type, by_type_counted, inline
 from onlinekrl.core.link import Link, State, applied_index, send, write_action
 from onlinekrl.core.protocol import ACT, NOT_APPLIED, NOVELTY, START, STEP, VALUES
 from onlinekrl.core.random import normal, uniform
@@ -51,7 +51,6 @@ def novelty(state: State, obs: Any) -> float:
     raise TypeError(_OUTSIDE)
 
 
-_COUNTED = {"forceinline": True, "no_cfunc_wrapper": True, "_nrt": True}
 _OUTSIDE = "the functions of onlinekrl.jit work inside @numba.njit functions; from Python, call the agent's methods"
 
 
@@ -124,13 +123,13 @@ def _provide(stub: Any) -> Any:
             return choose
 
         by_type(stub)(when(False))
-        overload(stub, strict=False, jit_options=_COUNTED)(when(True))
+        by_type_counted(stub)(when(True))
 
     return register
 
 
 by_type(_declared)(lambda state, index: (lambda state, index: state.declared[index]) if state[1].ndim == 1 else None)
-overload(_declared, jit_options=_COUNTED)(
+by_type_counted(_declared)(
     lambda state, index: (lambda state, index: state.link.buffers.action) if state[1].ndim == 2 else None
 )
 

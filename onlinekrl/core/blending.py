@@ -18,8 +18,8 @@ from onlinekrl.core.dictionary import (
     Dictionary,
     Features,
     add_square,
+    batch_pays,
     gaussians,
-    reached_blocks,
     window,
 )
 from onlinekrl.core.lanes import LANES, Lanes, fma, list_within, load, minimum, scratch_rows, splat, store
@@ -95,7 +95,7 @@ def _locate(d: Dictionary, w: Work) -> tuple[int, Lanes]:
 @allocating
 def blend_batch(d: Dictionary, f: Features, weight: Weight, source: Any, batch: Array, out: Array) -> bool:
     """Write each row's outputs to `out`. Returns False, with nothing done, if the rows are faster one at a time."""
-    if ADVANTAGE * (reached_blocks(d, batch[len(batch) // 2], f) + 4) < d.info.blocks or not d.info.count:
+    if not batch_pays(d, batch[len(batch) // 2], f, ADVANTAGE):
         return False
     n, slots = batch.shape[1], d.info.blocks * LANES
     room = scratch_rows(n + LANES + 1 + slots, LANES, np.float64)

@@ -1,4 +1,8 @@
-"""How the package is compiled and cached. Every compile flag and private Numba name lives here."""
+"""The decorators that compile and cache the package's functions, and their flags.
+
+They rely on private parts of Numba. So do the modules that emit LLVM code: `lanes`, `pointers`, `callback` and
+`dhp.functions`. Check those first after an upgrade of Numba.
+"""
 
 import functools
 import hashlib
@@ -111,6 +115,11 @@ def allocating(function: F) -> F:
 def by_type(stub: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Decorate a function that, given argument types, returns the inlined implementation of `stub` for them."""
     return overload(stub, jit_options=_INLINE, strict=False)
+
+
+def by_type_counted(stub: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Like `by_type`, but with the reference counting that returning an array to a user's code needs."""
+    return overload(stub, jit_options={"forceinline": True, "no_cfunc_wrapper": True, "_nrt": True}, strict=False)
 
 
 def compiled(function: Callable[..., Any]) -> Any:

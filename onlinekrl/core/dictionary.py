@@ -21,7 +21,7 @@ from onlinekrl.core.lanes import (
     load,
     maximum,
     minimum,
-    nearest_integer,
+    shortest,
     smallest,
     splat,
     store,
@@ -71,8 +71,8 @@ def new_dictionary(
 
     A state becomes a centre when 2 - 2 k to its nearest centre exceeds `threshold`. A kernel value under `cutoff` times
     the nearest centre's gives no feature. If `packed`, centres fill slots 0, 1, ... and never move; otherwise spare
-    blocks let neighbours stay together, which is what makes a large dictionary fast. One so small that
-    nearly all its centres reach every state is always packed.
+    blocks let neighbours stay together, which is what makes a large dictionary fast. One so small that nearly all its
+    centres reach every state is always packed.
 
     With `widening` (a, b), each replacement multiplies adaptive widths by 1 + a / capacity + b / age, where age is how
     long the dropped centre had gone unused. The last term is large only while centres still in use are being dropped.
@@ -119,7 +119,7 @@ def offset(axis: Record, value: float, others: Lanes) -> Lanes:
     """`value - others` along one input, the short way round if it is periodic."""
     difference = value - others
     if axis.period > 0.0:
-        difference = fma(nearest_integer(difference * (1.0 / axis.period)), -axis.period, difference)
+        difference = shortest(difference, axis.period)
     return difference
 
 
@@ -143,6 +143,7 @@ def _shortlist(d: Dictionary, x: Array, f: Features, limit: float, periodic: boo
         for block in range(d.info.blocks):
             f.blocks[block] = block
         return d.info.blocks
+    # First note each group that has a near box, with a bit for each such box. `f.values` is free to hold the notes.
     count = hits = 0
     for group in range((d.info.blocks + LANES - 1) // LANES):  # No branch here: it could not be predicted.
         near = at_most(box_gaps(d, x, group, periodic), limit * (1.0 + 1e-9))  # Rounding must not hide a centre.
@@ -159,9 +160,13 @@ def _shortlist(d: Dictionary, x: Array, f: Features, limit: float, periodic: boo
 
 
 @inline
-def reached_blocks(d: Dictionary, x: Array, f: Features) -> int:
-    """About how many blocks `locate` compares with x; f is overwritten."""
-    return _shortlist(d, x, f, d.info.spacing2 + d.info.reach2, d.scale.info.periodic)
+def batch_pays(d: Dictionary, x: Array, f: Features, advantage: int) -> bool:
+    """Whether a pass over every block, `advantage` times as fast for each, beats `locate` on rows like x.
+
+    `locate` visits only the blocks near x, and has a fixed cost of about four more. f is overwritten.
+    """
+    near = _shortlist(d, x, f, d.info.spacing2 + d.info.reach2, d.scale.info.periodic)
+    return advantage * (near + 4) >= d.info.blocks and d.info.count > 0
 
 
 @inline

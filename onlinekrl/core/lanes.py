@@ -237,6 +237,12 @@ def rough_exp2(x: Lanes) -> Lanes:
 
 
 @inline
+def shortest(gap: Lanes, period: float) -> Lanes:
+    """`gap` the short way round a circle of length `period`."""
+    return fma(nearest_integer(gap * (1.0 / period)), -period, gap)
+
+
+@inline
 def flush(x: Lanes) -> Lanes:
     """x without the values under 1e-30, which would decay into slow subnormal numbers."""
     return zero_if_above(x, 1e-30, abs(x))

@@ -20,9 +20,19 @@ from onlinekrl.core.pointers import (
     pinned_type,
     pinned_value,
 )
-from onlinekrl.core.protocol import ACT, NOT_APPLIED, UNDECIDED, Buffers, screen_batch, serve, serve_batch
+from onlinekrl.core.protocol import (
+    ACT,
+    LARGEST_INPUT,
+    NOT_APPLIED,
+    UNDECIDED,
+    Buffers,
+    screen_batch,
+    serve,
+    serve_batch,
+)
 
 UNREAD = -1
+LEVEL_TOLERANCE = 2e-7  # An action this close to a level, relative to its size, is that level after a float32.
 TERMINATED, TRUNCATED, APPLIED = 8, 16, 32  # Added to a request from Python, where each argument costs 10 ns.
 _REQUEST = (types.int64, types.float64, types.boolean, types.boolean, types.int64)
 _MATRIX, _CHOICES = types.float64[:, ::1], types.int64[::1]
@@ -89,13 +99,13 @@ def applied_index(link: Link) -> int:
     applied, levels = link.buffers.applied, link.levels
     best, least = 0, np.inf if len(levels) else 0.0
     for j in range(len(applied)):
-        if not abs(applied[j]) <= 1e100:
+        if not abs(applied[j]) <= LARGEST_INPUT:
             raise ValueError("the applied action must be finite (no NaN or infinity)")
     for index in range(len(levels)):
         gap = 0.0
         for j in range(len(applied)):
             error = abs(applied[j] - levels[index, j])
-            gap += error if error <= 2e-7 * abs(applied[j]) else np.inf  # A level may have been through float32.
+            gap += error if error <= LEVEL_TOLERANCE * abs(applied[j]) else np.inf
         if gap < least:
             best, least = index, gap
     if least == np.inf:

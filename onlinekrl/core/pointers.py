@@ -2,6 +2,7 @@
 
 Numba's own calls unpack every array of a tuple each time, and compile the callee again into each caller. Here a tuple
 is unpacked once (`pin`), and a function is compiled once and then called through its address (`Callee`).
+A Python object can be passed as its address too (`ANY_OBJECT`), for `objects` to read.
 """
 
 import functools

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinekrl.core.compiler import allocating, inline
-from onlinekrl.core.dictionary import COORDINATES, VACANCY, Dictionary, Features, reached_blocks
+from onlinekrl.core.dictionary import COORDINATES, VACANCY, Dictionary, Features, batch_pays
 from onlinekrl.core.lanes import (
     LANES,
     SINGLES,
@@ -25,9 +25,9 @@ from onlinekrl.core.lanes import (
     load,
     maximum,
     minimum,
-    nearest_integer,
     rough_exp2,
     scratch_rows,
+    shortest,
     splat,
     splat_single,
     sqrt,
@@ -125,7 +125,7 @@ def _take_rows(s: Sketch, batch: Array, first: int) -> Lanes:
 @inline
 def _add_square(gap: Lanes, period: float, distance2: Lanes) -> Lanes:
     if period > 0.0:
-        gap = fma(nearest_integer(gap * (1.0 / period)), -period, gap)
+        gap = shortest(gap, period)
     return fma(gap, gap, distance2)
 
 
@@ -232,7 +232,7 @@ def screen_dictionary(
 ) -> None:
     """Screen a policy over a dictionary, unless so few of its blocks reach a row that the exact path is faster."""
     blocks, middle = d.info.blocks, batch[len(batch) // 2]
-    if ADVANTAGE * (reached_blocks(d, middle, f) + 4) < blocks or not d.info.count:
+    if not batch_pays(d, middle, f, ADVANTAGE):
         return
     s = new_sketch(blocks, middle, n_actions)
     for i in range(len(middle)):

@@ -104,7 +104,7 @@ static inline void NAME_act(const double *obs, double *action) {
 }
 """
 
-# core.dhp.rules.greedy and core.dhp.features
+# core.dhp.policy.greedy and core.dhp.features
 TRACK = """
 /* The action toward any set point: an affine part, and kernels that fade out where the plant comes to rest. */
 static inline void NAME_track(const double *obs, const double *setpoint, double *action) {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.actions import Bounds, declare_bounds, declare_levels
+from onlinekrl.actions import Bounds, declare_bounds, declare_levels, is_bounded
 from onlinekrl.core.actor import PER_OUTPUT, WEIGHT
 from onlinekrl.core.actor_critic import describe_policy, new_actor_critic
 from onlinekrl.core.dictionary import by_center
@@ -147,7 +147,7 @@ def _declare(actions: Any, low: Any, high: Any) -> Array | Bounds:
     if high is None:
         return declare_levels(actions)
     bounds = declare_bounds(actions if low is None else low, high)
-    if not (np.abs(bounds) < 1e38).all():
+    if not is_bounded(bounds):
         raise ValueError("exploration is scaled to the actions' range: give finite action_low and action_high")
     return bounds
 

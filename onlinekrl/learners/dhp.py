@@ -22,10 +22,7 @@ from onlinekrl.plants.plant import Plant
 from onlinekrl.spaces import Interface
 
 WIDTH_SHARE = 0.06  # Of an input's range, times the count of inputs.
-MAX_SIZE, MAX_CAPACITY = (
-    64,
-    4096,
-)  # Bounds on the time of a step.
+MAX_SIZE, MAX_CAPACITY = 64, 4096  # Bounds on the time of a step.
 EXPLORATION = {"none": 0.0, "gentle": 0.3, "normal": 1.0, "bold": 2.0}
 
 
