@@ -3,12 +3,10 @@
 python demos/dhp_adaptation.py [FOLDER]
 """
 
-import sys
-from pathlib import Path
-
 import numpy as np
 from dhp_trials import CHANGES, SEEDS, random_regulator, recovery, regulate, riccati_errors, track, track_with_lqr
 from matplotlib.figure import Figure
+from output import figure_folder
 
 import onlinekrl as krl
 
@@ -69,7 +67,6 @@ def servo(seed: int) -> Figure:
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1] if len(sys.argv) > 1 else "figures")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = figure_folder(__doc__)
     for draw in (reversal, riccati, servo):
         draw(SEEDS[0]).savefig(folder / f"dhp_{draw.__name__}.png")

@@ -3,13 +3,13 @@
 python demos/dhp_cart_pole.py [FOLDER]
 """
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from dhp_trials import SEEDS, SUCCESS, balancer, first_lasting, until_lasting
 from matplotlib.figure import Figure
+from output import figure_folder
 
 import onlinekrl as krl
 from onlinekrl.baselines.neural_dhp import NeuralDHP
@@ -70,9 +70,8 @@ def main(folder: Path) -> None:
         axes.plot(np.arange(1, EPISODES + 1), runs.mean(0), label=name)
     axes.set(xscale="log", xlabel="episode", ylabel=f"steps balanced, mean of {len(SEEDS)} seeds", title="Figure 6")
     axes.legend(loc="center right")
-    folder.mkdir(parents=True, exist_ok=True)
     figure.savefig(folder / "dhp_cart_pole.png")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if len(sys.argv) > 1 else "figures"))
+    main(figure_folder(__doc__))
