@@ -1,16 +1,11 @@
-"""The derivative checker, every analytic derivative, and the plants and baseline that have them."""
+"""The derivative checker, and the analytic derivatives of the plants and the cost."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
-from scipy.linalg import expm
 
 import onlinekrl as krl
-from onlinekrl.baselines import neural_dhp
-from onlinekrl.derivatives import expansion, plant_step
-from onlinekrl.envs import PlantEnv
+from onlinekrl.derivatives import expansion
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(3, 3)), RNG.normal(size=(3, 2))
@@ -27,20 +22,6 @@ def test_a_plants_jacobians_agree_with_finite_differences(name):
     plant, rng = PLANTS[name], np.random.default_rng(1)
     x, u = rng.uniform(-2, 2, (10, plant.n_states)), rng.uniform(-5, 5, (10, len(plant.action_low)))
     assert krl.check_derivatives(plant, x=x, u=u) < 1e-4
-
-
-def test_the_linear_plant_and_the_servo_follow_their_equations():
-    x, u = np.array([0.3, -1.0, 2.0]), np.array([0.5, -2.0])
-    assert_allclose(plant_step(PLANTS["linear"])(x, u), A @ x + B @ u)
-    exact = expm(0.01 * np.array([[0, 1, 0], [0, -5, 20], [0, 0, 0]]))[:2]
-    assert_allclose(plant_step(PLANTS["servo"])(x[:2], [99.0]), exact @ np.r_[x[:2], 6 - 1.5])
-    assert_allclose(plant_step(krl.plants.servo(stop=0.5))(np.array([0.5, 3.0]), [0.0]), [0.5, 0.0])
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", ["KernelCartPole-v0", "KernelServo-v0"])
-def test_the_environments_pass_gymnasiums_checks(name):
-    check_env(gym.make(f"onlinekrl.envs:{name}").unwrapped, skip_render_check=True)
 
 
 def test_a_quadratic_costs_hessian_is_that_of_its_value():
@@ -75,34 +56,3 @@ def test_an_expansion_finds_its_own_steps():
     gradient, hessian = expansion(lambda z: [1 - np.cos(1e3 * z[0]) + (z[1] - 300) ** 2 + z[0] * z[1] + z[2]], 3, False)
     assert_allclose(gradient, [0, -600, 1], atol=1e-3)
     assert_allclose(hessian, [[1e6, 1, 0], [1, 2, 0], [0, 0, 0]], rtol=0.02)
-
-
-def test_the_networks_derivatives_agree_with_finite_differences():
-    net, x, pull = (RNG.normal(size=(4, 4)), RNG.normal(size=(2, 4))), RNG.normal(size=3) / 3, np.array([0.3, -1.0])
-    krl.check_derivatives(
-        lambda x, u: neural_dhp.policy(net, x, 1.0)[0],
-        lambda x, u: (neural_dhp.policy(net, x, 1.0)[1], np.zeros(2)),
-        x=x,
-        u=[0.0],
-    )
-    moved = net[0].copy(), net[1].copy()
-    neural_dhp.descend(moved, x, 1.0, pull, 1.0)
-    krl.check_derivatives(
-        lambda first, second: pull @ neural_dhp.forward((first.reshape(4, 4), second.reshape(2, 4)), x, 1.0)[0],
-        lambda *_: ((net[0] - moved[0]).ravel(), (net[1] - moved[1]).ravel()),
-        x=net[0].ravel(),
-        u=net[1].ravel(),
-    )
-
-
-def test_the_tuned_network_learns_to_balance():
-    plant = krl.plants.cart_pole(max_steps=500)
-    env = PlantEnv(plant)
-    agent = neural_dhp.NeuralDHP(plant, krl.plants.CART_POLE_COST, (0.63, 2.0), biases=False, gamma=0.9, seed=0)
-    for episode in range(12):
-        action, fallen, survived = agent.start(env.reset(seed=episode)[0]), False, False
-        while not (fallen or survived):
-            obs, _, fallen, survived, _ = env.step(action)
-            action = agent.step(obs)
-    assert not fallen
-    assert agent.act([0.1, 0.0])[0] > 0

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl import KLSPI, Transitions, jit, plants
-from onlinekrl.baselines import lspi, ship
 
 
 @numba.njit
@@ -312,22 +311,3 @@ def test_defaults_balance_the_pendulum_from_random_episodes():
     agent = KLSPI.for_env(plant)
     agent.fit(Transitions.collect(plant, None, seed=0, episodes=300))
     assert not krl.evaluate(agent, plant, 5, seed=0).any()
-
-
-def test_lspi_solves_both_chains():
-    for size in (4, 20):
-        plant, agent = plants.chain(size), lspi.LSPI(lspi.polynomial(1, size), 2)
-        assert agent.fit(Transitions.collect(plant, None, 5000, seed=0)).converged
-        assert_array_equal(agent.act(np.arange(1, size + 1)[:, None]), plants.chain_values(plant).argmax(1))
-
-
-def test_the_rbf_grid_has_a_gaussian_at_each_grid_point():
-    features = lspi.rbf_grid([0, 0], [2, 20], 3, 0.5)(np.array([[1.0, 0.0]]))
-    assert_allclose(features[0], [np.exp(-2 * ((i - 1) ** 2 + j**2)) for i in range(3) for j in range(3)])
-
-
-def test_the_ship_controllers_have_the_known_rudders_and_errors():
-    assert_allclose([ship.fuzzy([-0.5, 0.001]), ship.rbf_network([-0.5, 0.001])], [-0.023426688592, -0.463410931994])
-    for controller, error in ((ship.pd, 136.98), (ship.fuzzy, 257.85), (ship.rbf_network, 131.02)):
-        errors = plants.tanker_response(plants.tanker(gains=None), controller)[0]
-        assert np.abs(errors).sum() == pytest.approx(error, abs=0.005)

@@ -8,9 +8,11 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 from onlinekrl import Transitions, plants
 from onlinekrl.core import simulation
+from onlinekrl.derivatives import plant_step
 from onlinekrl.plants.integration import rk4
 from onlinekrl.plants.inverted_pendulum import _rates as pendulum_rates
 
@@ -39,6 +41,12 @@ def run(plant, actions, start=None):
 )
 def test_the_wrappers_pass_gymnasiums_checks(name, options):
     check_env(gym.make(f"onlinekrl.envs:Kernel{name}-v0", **options).unwrapped)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["CartPole", "Servo"])
+def test_the_wrappers_of_dhps_plants_pass_them_with_warnings(name):
+    check_env(gym.make(f"onlinekrl.envs:Kernel{name}-v0").unwrapped, skip_render_check=True)
 
 
 @pytest.mark.parametrize(
@@ -174,3 +182,12 @@ def test_the_pendulum_pays_only_for_falling():
     assert data.terminated.tolist() == (np.abs(data.next_obs[:, 0]) > math.pi / 2).tolist()
     assert data.rewards.tolist() == (-1.0 * data.terminated).tolist()
     assert 2300 < len(data) < 2900
+
+
+def test_the_linear_plant_and_the_servo_follow_their_equations():
+    rng, x, u = np.random.default_rng(0), np.array([0.3, -1.0, 2.0]), np.array([0.5, -2.0])
+    a, b = rng.normal(size=(3, 3)), rng.normal(size=(3, 2))
+    assert_allclose(plant_step(plants.linear(a, b))(x, u), a @ x + b @ u)
+    exact = expm(0.01 * np.array([[0, 1, 0], [0, -5, 20], [0, 0, 0]]))[:2]
+    assert_allclose(plant_step(plants.servo())(x[:2], [99.0]), exact @ np.r_[x[:2], 6 - 1.5])
+    assert_allclose(plant_step(plants.servo(stop=0.5))(np.array([0.5, 3.0]), [0.0]), [0.5, 0.0])
