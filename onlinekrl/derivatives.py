@@ -12,7 +12,10 @@ from onlinekrl.core import simulation
 from onlinekrl.core.memory import Array
 from onlinekrl.plants.plant import Plant
 
-_STEPS = 3.1 ** np.arange(-26.0, 13.0)  # From 2e-13 to 8e5: no ratio of two is a ratio of rounding errors.
+# Over a tiny step a function moves by a whole number of rounding units, so three estimates agree by accident wherever
+# three whole numbers are in the steps' ratio, as 100, 310 and 961 are in 3.1. No small ones are near this cube root's.
+_RATIO = 30.0 ** (1.0 / 3.0)
+_STEPS = _RATIO ** np.arange(-26.0, 13.0)  # From 2e-13 to 8e5.
 
 
 def settled(estimate: Callable[[float], Any], agreement: float = 1e-4) -> tuple[float, float]:
@@ -29,7 +32,7 @@ def settled(estimate: Callable[[float], Any], agreement: float = 1e-4) -> tuple[
         except (ArithmeticError, ValueError):
             break
         if len(found) >= 3 and np.ptp(found[-3:]) < agreement * abs(found[-1]):
-            return found[-2], step / 3.1
+            return found[-2], step / _RATIO
     return 0.0, 0.0
 
 

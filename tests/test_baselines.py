@@ -31,7 +31,6 @@ def test_the_ship_controllers_have_the_known_rudders_and_errors():
 
 def test_the_networks_derivatives_agree_with_finite_differences():
     rng = np.random.default_rng(0)
-    rng.normal(size=15)  # On the first draws, rounding makes the checker refuse a derivative that is right.
     net, x, pull = (rng.normal(size=(4, 4)), rng.normal(size=(2, 4))), rng.normal(size=3) / 3, np.array([0.3, -1.0])
     krl.check_derivatives(
         lambda x, u: neural_dhp.policy(net, x, 1.0)[0],

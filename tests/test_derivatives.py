@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import onlinekrl as krl
-from onlinekrl.derivatives import expansion
+from onlinekrl.derivatives import _STEPS, expansion
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(3, 3)), RNG.normal(size=(3, 2))
@@ -43,6 +43,20 @@ def test_the_checker_passes_right_derivatives_and_names_a_wrong_one_in_any_units
     for slip in (1.01, 0.0, np.nan):
         with pytest.raises(ValueError, match=r"output 0 by x\[0\]"):
             krl.check_derivatives(cost, lambda x, u, slip=slip: gradient(x, u, slip), **points)
+
+
+@pytest.mark.parametrize("step", _STEPS[:4])
+def test_rounding_is_not_taken_for_a_settled_derivative(step):
+    """These slopes move the function by nearly a whole number of rounding units, over one of the smallest steps."""
+    for slope in (np.arange(10, 1000, 10) + 0.04) * np.spacing(1.0) / (2 * step):
+        krl.check_derivatives(lambda x, u, a=slope: 1.5 + a * x[0], lambda x, u, a=slope: (a, 0.0), x=[0.0], u=[0.0])
+
+
+def test_the_checker_passes_exact_linear_maps():
+    for seed in range(900, 1000):
+        rng = np.random.default_rng(seed)
+        a, b, x, u = (rng.normal(size=shape) for shape in ((3, 3), (3, 2), 3, 2))
+        krl.check_derivatives(lambda x, u, a=a, b=b: a @ x + b @ u, lambda x, u, a=a, b=b: (a, b), x=x, u=u)
 
 
 def test_the_checker_names_a_transposed_jacobian():
