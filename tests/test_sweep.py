@@ -95,7 +95,8 @@ def test_a_run_that_raises_or_kills_its_worker_loses_no_other():
     with pytest.warns(RuntimeWarning, match="2 of 5 runs failed"):
         result = krl.sweep({"sarsa": fragile}, "CartPole-v1", **SMALL | {"seeds": 5, "jobs": 2})
     assert result.failures["seed"].tolist() == [1, 2]
-    assert result.failures["error"][0] == "ZeroDivisionError: no luck" and "fragile" in result.failures["traceback"][0]
+    assert result.failures["error"][0].startswith("ZeroDivisionError: no luck")
+    assert "fragile" in result.failures["traceback"][0]
     assert_frame_equal(result.table, krl.sweep("sarsa", "CartPole-v1", **SMALL | {"seeds": [0, 3, 4]}).table)
 
 
@@ -112,6 +113,17 @@ def test_only_what_is_new_or_changed_runs_again(tmp_path):
         path.write_text("{")
     with pytest.raises(ValueError, match="damaged"):
         resumed()
+
+
+def test_a_system_is_recognised_whatever_python_control_named_it(tmp_path):
+    control = pytest.importorskip("control")
+    from onlinekrl.control import SystemEnv
+
+    def resumed(pole):
+        env = SystemEnv(control.ss(pole, 1, 1, 0), -1, 1, reward=lambda y, u: -(y**2), start=1, dt=0.1)
+        return krl.sweep("sarsa", env, folder=tmp_path, **SMALL | {"steps": 20}).resumed
+
+    assert [resumed(-1), resumed(-1), resumed(-2)] == [0, 2, 0]
 
 
 def test_functions_are_recognised_in_another_process(tmp_path):

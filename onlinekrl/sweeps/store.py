@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import types
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,11 @@ def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
     if id(value) in seen:
         return seen[id(value)][0]
     seen[id(value)] = len(seen), value  # Holding the value keeps its id from being used again.
-    return _describe(_contents(value), seen)
+    description = _describe(_contents(value), seen)
+    if any(base.__module__ == "control.iosys" for base in type(value).__mro__):
+        # python-control names a system by the count of those made before it, which says nothing of this one.
+        return json.loads(re.sub(r"sys\[\d+\]", "sys[]", json.dumps(description)))
+    return description
 
 
 def _contents(value: Any) -> Any:
