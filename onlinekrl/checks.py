@@ -34,6 +34,13 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, s
     return value
 
 
+def flag(name: str, value: Any) -> bool:
+    """True or False, for which 1 and 0 may stand."""
+    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
+        raise TypeError(f"{name} must be True or False, not {value!r:.80}")
+    return bool(value)
+
+
 def choice(name: str, value: Any, allowed: Sequence[str]) -> str:
     """One of a few names."""
     if value not in allowed:

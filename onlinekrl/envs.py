@@ -30,6 +30,8 @@ class PlantEnv(gym.Env):
     Discrete actions that are consecutive integers keep their values. Any others are chosen by their index.
     """
 
+    clips_actions = True
+
     def __init__(self, plant: plants.Plant) -> None:
         self.plant, self._declared, self._simulation = plant, plant.declared, plant.simulate()
         largest = float(np.finfo(np.float32).max)

@@ -1,5 +1,6 @@
 """What a learner needs to know of a Gymnasium environment or a compiled plant."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,11 @@ def make_env(source: Any, /, **options: Any) -> Any:
     try:
         return gym.make(source, **options)
     except gym.error.Error as error:
-        raise ValueError(f"cannot make the environment {getattr(source, 'id', source)}: {error}") from error
+        name = getattr(source, "id", source)
+        message = f"cannot make the environment {name}: {error}"
+        if isinstance(error, gym.error.NameNotFound | gym.error.NamespaceNotFound) and ":" not in name:
+            message += f" If a module of yours registers it, name that too, as in my_module:{name}"
+        raise ValueError(message) from error
 
 
 def describe(env: Any) -> Interface:
@@ -50,6 +55,24 @@ def describe(env: Any) -> Interface:
         f"the observation space {seen!s:.80} is not supported: observations must be flat arrays of numbers, "
         "which gymnasium.wrappers.FlattenObservation can make"
     )
+
+
+def stepper(env: Any, declared: Array | Bounds) -> Callable[[Any], Any]:
+    """`env.step` for an agent with the `declared` actions, which fit its space but may differ from it in form.
+
+    A log's actions, for one, are plain floats, where a `Box` takes arrays and a `Discrete` integers.
+    """
+    taken = _actions(env.action_space)
+    if isinstance(declared, Bounds):
+        return env.step
+    if isinstance(taken, Bounds):
+        dtype = taken.low.dtype
+        return env.step if declared.ndim == 2 else lambda action: env.step(np.array([action], dtype))
+    if declared.ndim == taken.ndim and declared.dtype.kind == "i":
+        return env.step
+    if taken.ndim == 1:
+        return lambda action: env.step(round(np.asarray(action).item()))
+    return lambda action: env.step(np.rint(np.atleast_1d(action)).astype(taken.dtype))
 
 
 def _actions(space: Any) -> Array | Bounds:

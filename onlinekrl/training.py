@@ -13,10 +13,11 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.actions import Bounds
 from onlinekrl.core import simulation
+from onlinekrl.core.link import LEVEL_TOLERANCE
 from onlinekrl.core.memory import Array
 from onlinekrl.learners.base import Controller
 from onlinekrl.plants.plant import Plant
-from onlinekrl.spaces import describe
+from onlinekrl.spaces import describe, stepper
 
 SCORING_SEED = 1_000_000  # Added to a run's seed, so that it is scored on other episodes than it trained on.
 ENDLESS = 1_000_000  # Steps after which `evaluate` decides that an episode will not end.
@@ -59,6 +60,9 @@ class ClosedLoop:
         if isinstance(env, Plant):
             self.env = dataclasses.replace(env, max_steps=min(filter(None, (env.max_steps, limit)), default=None))
             self._simulation, self._u = self.env.simulate(seed), np.zeros_like(agent.state.link.buffers.action)
+        else:
+            _check_limits(agent, env)
+            self._env_step = stepper(env, agent.actions)
 
     def run(self, steps: float, episodes: float = math.inf) -> Iterator[int]:
         """Run until the totals reach `steps` or `episodes`, yielding the count of steps in each slice."""
@@ -80,7 +84,7 @@ class ClosedLoop:
         return done
 
     def _interpreted(self, steps: int, episodes: int) -> int:
-        agent, env_step, learn, limit = self.agent, self.env.step, self.learn, self.limit
+        agent, env_step, learn, limit = self.agent, self._env_step, self.learn, self.limit
         done = 0
         while done < steps and episodes:
             if self._pending is None:
@@ -119,6 +123,20 @@ def check_fit(agent: Controller, env: Any) -> None:
         return
     if isinstance(own, Bounds) or not np.isclose(mine[:, None], theirs, atol=0).all(axis=2).any(axis=1).all():
         raise ValueError(f"the environment takes only the actions {interface.actions.tolist()!s:.80}, unlike the agent")
+
+
+def _check_limits(agent: Controller, env: Any) -> None:
+    """Refuse actions outside a `Box`, by more than float32's rounding, unless the environment says that it clips."""
+    limits = describe(env).actions
+    if not isinstance(limits, Bounds) or getattr(getattr(env, "unwrapped", env), "clips_actions", False):
+        return
+    (low, high), own = np.array(limits, float), np.array(agent.actions, float).reshape(-1, len(limits.low))
+    outside = (own < low - LEVEL_TOLERANCE * abs(low)) | (own > high + LEVEL_TOLERANCE * abs(high))
+    if outside.any():
+        raise ValueError(
+            f"the agent's action {own[outside.any(axis=1)][0]} is outside the environment's limits, {limits.low} to "
+            f"{limits.high}: declare actions within them, or wrap the environment in gymnasium.wrappers.ClipAction"
+        )
 
 
 @contextlib.contextmanager

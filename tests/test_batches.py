@@ -103,8 +103,9 @@ def test_a_bad_reading_is_refused_even_in_an_input_that_never_varied(bad):
     batch = rng.normal(size=(300, 2)) * [1.0, 0.0]
     agent = taught(krl.TrueOnlineSarsa(2, 3, seed=0), batch, rng)
     batch[77, 1] = bad
-    with pytest.raises(ValueError, match="finite"):
-        agent.act(batch)
+    for ask in (agent.act, agent.values, agent.novelty):
+        with pytest.raises(ValueError, match=r"finite.*row 77"):
+            ask(batch)
 
 
 @given(

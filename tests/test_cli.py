@@ -12,6 +12,7 @@ from learners import fingerprint
 import onlinekrl as krl
 from onlinekrl.agents import AGENTS
 from onlinekrl.cli import main
+from onlinekrl.cli.settings import literal
 
 RIG = """
 import signal, gymnasium as gym, numpy as np
@@ -42,6 +43,9 @@ def model(x, u):
 def controller(obs):
     return obs[2] + obs[3] > 0
 
+def broken(x, u):
+    return np.linalg.inv(np.zeros((2, 2)))
+
 def kernel(a, b):
     return np.exp(-((a[:, None] - b) ** 2).sum(2))
 """
@@ -69,7 +73,8 @@ def test_the_main_job(run):
     report = run("train MountainCar-v0")
     assert report["greedy_score"] > -110
     assert Path(report["plot"]).read_bytes().startswith(b"\x89PNG")
-    assert run(f"evaluate {report['saved']} MountainCar-v0 --seed 1000000")["greedy_score"] == report["greedy_score"]
+    again = run(f"evaluate {report['saved']} MountainCar-v0 --seed {report['scoring_seed']}")
+    assert again["greedy_score"] == report["greedy_score"]
     assert run(f"info {report['saved']}")["centers"] == krl.load(report["saved"]).n_centers == report["centers"]
 
 
@@ -139,15 +144,53 @@ def test_a_crash_saves_what_was_learned_and_spares_the_earlier_file(run):
 
 
 @pytest.mark.parametrize(
+    ("command", "source"),
+    [
+        ("train my_rig:Rig-v0 --env-set trouble=crash", "cable pulled"),
+        (f"train {SERVO} --agent dhp --set cost=my_rig:broken", "linalg.inv"),
+        ("sweep my_rig:Rig-v0 --env-set trouble=crash --seeds 1 --steps 99 --jobs 1 --quiet", "cable pulled"),
+    ],
+)
+def test_an_error_in_the_users_code_is_located(run, command, source):
+    number = RIG[: RIG.index(source)].count("\n") + 1
+    assert run(command, status=1).splitlines()[-1].endswith(f"my_rig.py, line {number})")
+
+
+def test_true_false_and_none_are_read_in_any_case(run):
+    texts = ["false", "TRUE", "nOne", "[none, 6]", "'none'", "no", "a:b"]
+    assert [literal(text) for text in texts] == [False, True, None, [None, 6], "none", "no", "a:b"]
+    saved = run("train CartPole-v1 --set normalize=false --steps 9 --episodes 0")["saved"]
+    assert krl.load(saved).options["normalize"] is False
+    older = krl.TrueOnlineSarsa(2, 3)
+    older._options["normalize"] = "false"
+    older.save("older.krl")
+    assert run("info older.krl")["options"]["normalize"] is True
+
+
+def test_none_is_still_a_level_of_exploration(run):
+    command = f"train {SERVO} --agent dhp --set cost={{'Q':1,'R':1}} --steps 50 --episodes 0 --set exploration="
+    named, numbered = (krl.load(run(command + level)["saved"]) for level in ("none", "0"))
+    assert fingerprint(named) == fingerprint(numbered)
+
+
+def test_flat_actions_train_on_a_box(run):
+    saved = run("train Pendulum-v1 --set actions=[-2,0,2] --steps 50 --episodes 1")["saved"]
+    assert krl.load(saved).actions.tolist() == [[-2], [0], [2]]
+
+
+@pytest.mark.parametrize(
     ("command", "status", "cause"),
     [
-        ("train NoSuch-v0", 1, "NoSuch"),
+        ("train NoSuch-v0", 1, "my_module:NoSuch-v0"),
         ("train no_module:Rig-v0", 1, "no_module"),
         ("train Blackjack-v1", 1, "observation space"),
         ("train CartPole-v1 --steps -5", 1, "steps"),
         ("train CartPole-v1 --steps many", 2, "--steps"),
         ("train CartPole-v1 --set gamma", 2, "NAME=VALUE"),
-        ("train CartPole-v1 --set gama=0.9", 1, "gama"),
+        ("train CartPole-v1 --set gama=0.9", 1, "'gama': its options are n_inputs, actions, gamma,"),
+        ("train CartPole-v1 --set normalize=no", 1, "normalize must be True or False"),
+        ("train onlinekrl.envs:KernelTanker-v0 --env-set loaded=no", 1, "loaded must be True or False"),
+        ("train Pendulum-v1 --set actions=[-3,3]", 1, "outside the environment's limits"),
         ("train Pendulum-v1 --agent dhp", 1, "--set cost="),
         ("sweep Pendulum-v1 --agent dhp", 1, "--set cost="),
         ("train Pendulum-v1 --agent dhp --set cost=my_rig:price", 1, "cannot import my_rig:price"),
@@ -161,5 +204,5 @@ def test_a_crash_saves_what_was_learned_and_spares_the_earlier_file(run):
 )
 def test_a_mistake_gets_one_line_and_writes_nothing(run, command, status, cause):
     (line,) = run(command, status).splitlines()
-    assert cause in line
+    assert cause in line and "(at " not in line
     assert not list(Path().glob("*.krl"))

@@ -79,6 +79,44 @@ def test_for_env_gives_actions_that_the_environment_accepts(space, expected):
     assert env.seen == expected
 
 
+@pytest.mark.parametrize(
+    ("space", "actions"),
+    [
+        (spaces.Box(-2, 2, (1,)), [-2, 0, 2]),
+        (spaces.Box(-2, 2, (1,), np.float64), [-2.0, 0.1]),
+        (spaces.Discrete(3, start=-1), [-1.0, 1.0]),
+        (spaces.Discrete(2), [[0], [1]]),
+        (spaces.MultiDiscrete([3]), [0, 2]),
+        (spaces.MultiDiscrete([2, 2]), [[0.0, 1.0], [1.0, 0.0]]),
+    ],
+)
+def test_actions_reach_the_environment_in_the_form_of_its_space(space, actions):
+    env, agent = Stub(action_space=space), krl.TrueOnlineSarsa(2, actions, seed=0)
+    krl.train(agent, env, 300)
+    krl.evaluate(agent, env, 1, max_steps=5)
+    assert env.seen == {tuple(np.ravel(action)) for action in actions}
+
+
+def test_for_env_declares_flat_actions_as_a_box_takes_them():
+    env = Stub(action_space=spaces.Box(-2, 2, (1,)))
+    agent = krl.TrueOnlineSarsa.for_env(env, actions=(-2.0, 0.0, 2.0))
+    assert env.action_space.contains(agent.start([0.0, 0.0]))
+    assert agent.predict(np.zeros((4, 2)))[0].shape == (4, 1)
+    assert krl.TrueOnlineSarsa.for_env(SLED, actions=(-1.0, 1.0)).actions.shape == (2,)
+
+
+def test_actions_outside_a_box_are_refused_unless_it_clips():
+    env, agent = Stub(action_space=spaces.Box(-0.7, 0.7, (1,))), krl.TrueOnlineSarsa(2, (-0.7, 3.0), seed=0)
+    for run in (krl.train, krl.evaluate):
+        with pytest.raises(ValueError, match=r"\[3\.\] is outside"):
+            run(agent, env, 1)
+    assert not env.seen
+    krl.train(krl.TrueOnlineSarsa(2, (-0.7, 0.7)), env, 50)
+    for clipping in (gym.wrappers.ClipAction(env), envs.PlantEnv(SLED)):
+        krl.train(agent, clipping, 50)
+    assert agent.n_steps == 100
+
+
 def test_labelled_states_are_learned_as_a_table():
     env = gym.make("CliffWalking-v1", max_episode_steps=200)
     agent = krl.TrueOnlineSarsa.for_env(env, seed=0)

@@ -14,6 +14,7 @@ from importlib import metadata
 from typing import Any, NoReturn
 
 from onlinekrl.cli import evaluate, export, fit, info, sweep, train
+from onlinekrl.errors import location
 
 COMMANDS: dict[str, Any] = {
     "train": train,
@@ -85,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         expected = isinstance(error, ValueError | TypeError | OSError | ImportError | FloatingPointError)
         message = str(error) if expected else f"{type(error).__name__}: {error}"
-        print("onlinekrl: error:", " ".join(message.split()), file=sys.stderr)
+        print("onlinekrl: error:", " ".join(message.split()) + location(error), file=sys.stderr)
         return 1
     lines = (f"{key.replace('_', ' ')}: {_text(value)}" for key, value in report.items())
     print(json.dumps(report) if args.json else "\n".join(lines))

@@ -49,7 +49,8 @@ def make_env(args: argparse.Namespace) -> Any:
 def score(agent: Controller, env: Any, episodes: int, seed: int) -> dict[str, Any]:
     """The report's lines on greedy episodes."""
     returns = evaluate(agent, env, checks.integer("--episodes", episodes, 1), seed)
-    return {"greedy_score": returns.mean(), "worst_episode": returns.min(), "greedy_episodes": episodes}
+    scores = {"greedy_score": returns.mean(), "worst_episode": returns.min()}
+    return scores | {"greedy_episodes": episodes, "scoring_seed": seed}
 
 
 def output_path(given: str | None, name: str, suffix: str, folder: Path = Path()) -> Path:

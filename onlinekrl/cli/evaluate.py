@@ -1,5 +1,7 @@
 """Score a saved agent's greedy policy on a Gymnasium environment.
 
+To repeat the score that train printed, pass its scoring seed as --seed: 1000000 by default.
+
 examples:
   onlinekrl evaluate MountainCar-v0.krl MountainCar-v0 --episodes 20
   onlinekrl evaluate rig.krl my_rig:Rig-v0 --set kernel=my_rig:kernel

@@ -8,6 +8,8 @@ import argparse
 from typing import Any
 
 from onlinekrl import checkpoint
+from onlinekrl.learners.base import Learner
+from onlinekrl.learners.options import as_saved
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +27,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             report[name.replace("dictionary.info", "centers").replace(".", "_")] = array[0]["count"]
     if "fitted.weights" in snapshot.arrays:
         report |= _fitted(snapshot)
-    report["options"] = snapshot.options
+    report["options"] = as_saved(Learner.kinds.get(snapshot.learner, Learner), snapshot.options)
     if snapshot.functions:
         report["needs"] = snapshot.functions
     return report

@@ -9,11 +9,18 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+class _AnyCase(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(_WORDS[node.id.lower()]) if node.id.lower() in _WORDS else node
+
 
 def literal(text: str) -> Any:
-    """A Python literal, or else the text itself."""
+    """A Python literal, with true, false and none in any letter case, or else the text itself."""
     try:
-        return ast.literal_eval(text)
+        return ast.literal_eval(_AnyCase().visit(ast.parse(text.strip(), mode="eval")))
     except (ValueError, SyntaxError):
         return text
 

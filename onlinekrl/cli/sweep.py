@@ -1,6 +1,7 @@
 """Train over many seeds and settings in parallel, and write a table and a plot with confidence bands.
 
 Each run is kept as it finishes. After Ctrl-C or a failed run, the same command with --folder does only what is left.
+An edit to your environment's code is not noticed: after one, or after an upgrade, use a new folder.
 
 examples:
   onlinekrl sweep MountainCar-v0 --seeds 20

@@ -1,6 +1,7 @@
 """Train an agent on a Gymnasium environment, score it, save it and plot its learning curve.
 
 Ctrl-C stops training and saves the agent; --resume goes on from there.
+The score is from new episodes, seeded with --seed plus 1000000: give that scoring seed to evaluate to repeat it.
 
 examples:
   onlinekrl train MountainCar-v0

@@ -30,6 +30,8 @@ class SystemEnv(gym.Env):
         max_steps: The time limit of an episode, or None.
     """
 
+    clips_actions = True
+
     def __init__(
         self,
         system: Any,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from onlinekrl import checkpoint, checks
-from onlinekrl.actions import Bounds, cut
+from onlinekrl.actions import Bounds, cut, declare_levels
 from onlinekrl.core import dictionary
 from onlinekrl.core.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_entry_point, connect, entry_points
 from onlinekrl.core.memory import Array, budgeted, saved_arrays
@@ -17,6 +17,8 @@ from onlinekrl.core.pointers import pin, pinned_type
 from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, UNDECIDED, VALUES
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.files import PathLike
+from onlinekrl.learners.options import as_saved, checked
+from onlinekrl.plants.plant import Plant
 from onlinekrl.spaces import Interface, describe
 
 _SETTABLE = ("learning", "setpoint")
@@ -31,7 +33,7 @@ class Learner:
     def __init_subclass__(cls) -> None:
         Learner.kinds.setdefault(cls.__name__, cls)
         if "__init__" in vars(cls):
-            cls.__init__ = budgeted(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = budgeted(checked(cls.__init__))  # type: ignore[method-assign]
 
     def __init__(self, core: Any, actions: Array | Bounds, options: dict[str, Any]) -> None:
         """`options` are the arguments that build this learner again; functions among them are not saved."""
@@ -95,7 +97,7 @@ class Learner:
 
     @learning.setter
     def learning(self, value: bool) -> None:
-        self._info["learning"] = bool(value)
+        self._info["learning"] = checks.flag("learning", value)
 
     @property
     def td_error(self) -> float:
@@ -204,7 +206,7 @@ class Learner:
         for name in ("obs", "rewards", "next_obs"):
             column = getattr(data, name)
             if not -LARGEST_INPUT <= column.min() <= column.max() <= LARGEST_INPUT:
-                raise ValueError(f"the data's {name} must be finite, and at most 1e100 in size")
+                _check_rows(f"the data's {name}", column)
 
     def _single(self, obs: Any) -> Array:
         array = self._observations(obs)
@@ -218,7 +220,12 @@ class Learner:
         array = self._observations(obs)
         batch = np.ascontiguousarray(array if array.ndim == 2 else array[None])
         out = np.empty((len(batch), size))
-        self._many(self._address, request, batch, out)
+        try:
+            self._many(self._address, request, batch, out)
+        except ValueError:
+            if array.ndim == 2:
+                _check_rows("the observations", batch)
+            raise
         return out if array.ndim == 2 else out[0]
 
     def _ask_number(self, request: int, obs: Any) -> Any:
@@ -251,7 +258,7 @@ class Controller(Learner):
         """A learner for a Gymnasium environment or a `Plant`; `options` go to the constructor.
 
         A learner of discrete actions cuts a continuous action into `levels` values (3 by default), unless `actions`
-        lists them.
+        lists them. For a `Box` of one number they may be listed flat, and are handed out as its arrays.
         """
         interface = describe(env)
         inferred: dict[str, Any] = {"n_inputs": interface.n_inputs}
@@ -259,6 +266,11 @@ class Controller(Learner):
             inferred["periods"] = interface.periods
         if interface.n_labels:  # Neighbouring labels are unrelated, so each gets a centre that reaches no other.
             inferred |= {"width": 0.2, "capacity": interface.n_labels}
+        is_box = isinstance(interface.actions, Bounds) and not isinstance(env, Plant)
+        if is_box and options.get("actions") is not None and "action_high" not in options:
+            levels = declare_levels(options["actions"])
+            if levels.ndim == 1:
+                options["actions"] = levels[:, None].astype(env.action_space.dtype)
         return cls(**inferred | cls._action_options(interface, options) | options)
 
     @classmethod
@@ -282,7 +294,13 @@ class Controller(Learner):
         if index != UNREAD:
             return self._choices[index] if hand_out is None else hand_out(self._choices[index])
         array = self._observations(obs)
-        return self._action(self._send(ACT, array)) if array.ndim == 1 else self._act_all(np.ascontiguousarray(array))
+        if array.ndim == 1:
+            return self._action(self._send(ACT, array))
+        try:
+            return self._act_all(np.ascontiguousarray(array))
+        except ValueError:
+            _check_rows("the observations", array)
+            raise
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
@@ -310,9 +328,19 @@ class Controller(Learner):
         return declared.take(choices, 0)
 
 
+def _check_rows(name: str, rows: Array) -> None:
+    """Name the first row that no learner takes, if there is one. This is for after a faster check has failed."""
+    bad = np.argwhere(~(np.abs(rows) <= LARGEST_INPUT))
+    if len(bad):
+        raise ValueError(
+            f"{name} must be finite (no NaN or infinity), and at most 1e100 in size, "
+            f"but row {bad[0, 0]} holds {rows[tuple(bad[0])]}"
+        ) from None
+
+
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
     """Pickles name this function, so it must stay in this module."""
-    learner = kind(**options)
+    learner = kind(**as_saved(kind, options))
     learner._restore(arrays)
     return learner
 

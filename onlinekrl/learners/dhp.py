@@ -39,7 +39,7 @@ class TrueOnlineDHP(Controller):
             Jacobians (A, B). Functions may be `@numba.njit` or plain Python.
         setpoint: The state to hold. The cost then sees x minus this, and u minus the action that holds it.
         gain: A matrix K to start from: u = -K (x - setpoint) is in control until the plant is known.
-        exploration: "none", "gentle", "normal" or "bold"; or a number, where 1 is normal.
+        exploration: "none" or None, "gentle", "normal" or "bold"; or a number, where 1 is normal.
         max_change: The most that an action may change in one step: one number, or one for each action.
         termination: What `terminated` means. After a "failure" the cost would go on; at a "goal" it ends.
         detect_changes: Whether a learned model watches for changes in the plant, outliers and hard stops.
@@ -64,7 +64,7 @@ class TrueOnlineDHP(Controller):
         model: Any = None,
         setpoint: Any = None,
         gain: Any = None,
-        exploration: str | float = "normal",
+        exploration: str | float | None = "normal",
         max_change: Any = None,
         termination: str = "failure",
         detect_changes: bool = True,
@@ -94,6 +94,8 @@ class TrueOnlineDHP(Controller):
             options["model"] = model = PlantModel(model)
         elif matrices := linear_model(model, n, m):
             options["model"], model = matrices, PlantModel(linear(matrices["A"], matrices["B"]))
+        if exploration is None:  # As the command line reads "none".
+            exploration = "none"
         if isinstance(exploration, str):
             exploration = EXPLORATION[checks.choice("exploration", exploration, list(EXPLORATION))]
         if gain is not None and not affine:

@@ -5,6 +5,7 @@ from typing import Any
 from onlinekrl import checkpoint, migrations
 from onlinekrl.files import PathLike
 from onlinekrl.learners.base import Learner
+from onlinekrl.learners.options import as_saved
 
 
 def load(path: PathLike, **functions: Any) -> Any:
@@ -19,7 +20,8 @@ def load(path: PathLike, **functions: Any) -> Any:
     if extra := functions.keys() - set(snapshot.functions) - saved_whole:
         raise TypeError(f"{path} was saved with no function named {min(extra)}: load takes only those that it had")
     try:
-        learner = Learner.kinds[snapshot.learner](**snapshot.options | functions)
+        kind = Learner.kinds[snapshot.learner]
+        learner = kind(**as_saved(kind, snapshot.options) | functions)
         learner._restore(migrations.upgrade(snapshot.arrays, snapshot.version, type(learner), learner._arrays()))
     except (TypeError, ValueError) as error:
         cause = "is damaged, or does not fit the functions passed" if functions else "is damaged"

@@ -88,7 +88,7 @@ def acrobot(
         checks.number("m1", m1, strict=True),
         checks.number("m2", m2, strict=True),
         INTEGRATORS.index(checks.choice("integrator", integrator, INTEGRATORS)),
-        float(bool(printed)),
+        float(checks.flag("printed", printed)),
         checks.number("start_spread", start_spread, 0.0, math.pi),
     )
     periods = (math.tau, math.tau, None, None)

@@ -79,7 +79,7 @@ def tanker(
         max_steps: The time limit of an episode.
     """
     transit = LENGTH / checks.number("speed", speed, 0.0, 50.0, strict=True)
-    gain, *times = LOADED if loaded else BALLAST
+    gain, *times = LOADED if checks.flag("loaded", loaded) else BALLAST
     tau1, tau2, tau3 = (transit * time for time in times)
     a1, a0, b0 = 1 / tau1 + 1 / tau2, 1 / (tau1 * tau2), gain / transit / (tau1 * tau2)
     target, hold = checks.number("heading", heading, -math.tau, math.tau), checks.integer("hold", hold, 1, 10_000)

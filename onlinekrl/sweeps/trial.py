@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinekrl.errors import location
 from onlinekrl.extras import require
 from onlinekrl.learners.base import Controller
 from onlinekrl.plants.plant import Plant
@@ -42,7 +43,8 @@ def attempt(index: int, trial: Trial) -> tuple[int, Outcome]:
 
 def failure(error: BaseException) -> Outcome:
     """An error as text, which any process can read."""
-    return {"error": f"{type(error).__name__}: {error}", "traceback": "".join(traceback.format_exception(error))}
+    summary = f"{type(error).__name__}: {error}{location(error)}"
+    return {"error": summary, "traceback": "".join(traceback.format_exception(error))}
 
 
 def _measure(trial: Trial) -> Iterator[dict[str, float]]:
