@@ -225,8 +225,7 @@ def _keep_near(f: Features, measured: int, nearest2: float, needed: float) -> in
         count += at_most(distance2, needed) != 0
         lanes = at_most(distance2, nearest2)
         nearest, nearest_lanes = block if lanes else nearest, lanes if lanes else nearest_lanes
-    if count:
-        f.info.nearest = nearest * LANES + first_lane(nearest_lanes)
+    f.info.nearest = nearest * LANES + first_lane(nearest_lanes) if count else 0
     return count
 
 
