@@ -11,7 +11,7 @@ from onlinekrl.core.memory import MAX_BYTES, Array
 from onlinekrl.files import PathLike, replacing
 
 FORMAT = "onlinekrl"
-VERSION = 2
+VERSION = 3
 MAX_FILE_BYTES = MAX_BYTES + 2**26  # The largest learner, and its header.
 _PIECE = 2**18
 

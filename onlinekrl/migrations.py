@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from onlinekrl.core.dyna.rules import CLUELESS, ENDED
 from onlinekrl.core.memory import Array
 
 Arrays = dict[str, Array]
@@ -69,5 +70,21 @@ def _dhp_from_1(arrays: Arrays, fresh: Arrays) -> None:
     _refit(arrays, fresh, "affine.info", dropped=("drift_mass",))
 
 
-STEPS: dict[tuple[int, str], Callable[[Arrays, Arrays], None]] = {(1, "TrueOnlineDHP"): _dhp_from_1}
+def _dyna_from_2(arrays: Arrays, fresh: Arrays) -> None:
+    """Trials, limits and sensor noise are new. The planner stays the policy, and becomes the first champion."""
+    _add(arrays, fresh, "trial.", "experience.survived.", "ending.limits", "world.blur", "fit.draft.blur")
+    _refit(arrays, fresh, "ending.info", added=("method",))
+    _refit(arrays, fresh, "info", added=("lasted", "stage"))
+    for dreamer in "planner", "explorer":
+        _refit(arrays, fresh, f"{dreamer}.info", added=("practised", "from_start", "share", "hope"))
+    _refit(arrays, fresh, "experience.info")  # This checks its form.
+    seen = arrays["experience.info"]
+    arrays["planner.info"]["hope"] = seen["most_reward"].clip(0.0)
+    arrays["info"]["stage"] = ENDED if seen["steps"] else CLUELESS  # No later stage then starts the planner afresh.
+
+
+STEPS: dict[tuple[int, str], Callable[[Arrays, Arrays], None]] = {
+    (1, "TrueOnlineDHP"): _dhp_from_1,
+    (2, "KernelDyna"): _dyna_from_2,
+}
 """By the version that a step starts from, and the learner's class."""

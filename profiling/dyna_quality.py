@@ -15,7 +15,7 @@ import gymnasium as gym
 import numba
 import numpy as np
 from referee import Referee, run
-from sarsa_quality import FIRST_SEED, Disguise, disguised
+from sarsa_quality import Disguise, disguised
 from tasks import THRESHOLDS
 from timing import print_table
 
@@ -24,7 +24,7 @@ from onlinekrl.core.memory import Array
 from onlinekrl.jit import normal
 from onlinekrl.training import ClosedLoop
 
-STEPS, PATIENCE = 10_000, 4000
+STEPS, PATIENCE, FIRST_SEED = 10_000, 4000, 2_000_000
 RANGES = {  # Those of the observation spaces. CartPole's are its failure limits, and the speeds that it reaches.
     "MountainCar-v0": (1.8, 0.14),
     "Acrobot-v1": (2, 2, 2, 2, 8 * np.pi, 18 * np.pi),
@@ -130,7 +130,7 @@ def awkward(seeds: range) -> Iterator[list[object]]:
 
 
 def unseen(seeds: range) -> Iterator[list[object]]:
-    """Plants that were first run after the defaults were fixed."""
+    """Plants that played no part in choosing the defaults."""
     plants = {"Tanker": krl.plants.tanker(), "Cart-pole with force noise": krl.plants.cart_pole()}
     return beside_sarsa(plants | {"Ball and beam": dyna_plants.ball_and_beam()}, seeds)
 
@@ -140,8 +140,8 @@ if __name__ == "__main__":
     costs = ["Mean ms a step", "99.9th percentile"]
     parts = {
         "gymnasium": (on_gymnasium, 10, ["Task", "Steps to threshold", "Score at 10,000 (worst)", "Passing", *costs]),
-        "robust": (robust, 3, ["Change", *THRESHOLDS]),
-        "awkward": (awkward, 2, pair),
+        "robust": (robust, 5, ["Change", *THRESHOLDS]),
+        "awkward": (awkward, 5, pair),
         "unseen": (unseen, 3, pair),
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

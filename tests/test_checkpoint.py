@@ -103,7 +103,7 @@ def test_a_bad_destination_is_named(agent, tmp_path):
 
 
 FOLDER = Path(__file__).parent / "checkpoints"
-OLD_DHP = FOLDER / "1" / "dhp.krl"
+OLD_DHP, OLD_DYNA = FOLDER / "1" / "dhp.krl", FOLDER / "1" / "dyna.krl"
 
 
 def in_old_form(arrays):
@@ -123,16 +123,30 @@ def in_old_form(arrays):
 def test_a_file_of_each_released_version_opens_whole_and_learns_on(file):
     agent, stored = krl.load(file), checkpoint.read(file).arrays
     arrays = in_old_form(agent._arrays()) if file == OLD_DHP else agent._arrays()
-    assert arrays.keys() == stored.keys()
+    added = ("trial.", "experience.survived.", "ending.limits", "world.blur", "fit.draft.blur") * (file == OLD_DYNA)
+    assert {name for name in arrays if not name.startswith(added)} == stored.keys()
     for name, array in stored.items():
         for field in array.dtype.names or [...]:
             np.testing.assert_array_equal(arrays[name][field], array[field])
     assert np.isfinite(feed(agent, 50, seed=1, start=False)).all()
 
 
-def test_damage_to_an_old_file_is_not_migrated_away(tmp_path):
-    snapshot, path = checkpoint.read(OLD_DHP), tmp_path / "agent"
-    for name, array in snapshot.arrays.items():
+def test_an_old_dyna_keeps_its_planner_as_the_policy_until_that_is_champion():
+    agent = krl.load(OLD_DYNA)
+    planner, steps = agent._core.planner.learner, int(agent._core.planner.learner.info["steps"])
+    agent._core.info["doubted"] = False
+    assert agent._core.policy is planner and agent.n_centers > 0
+    agent.plan(60_000)
+    assert agent._core.policy is agent._core.trial.champion
+    assert agent._core.policy.info["steps"] > steps + 20_000
+
+
+@pytest.mark.parametrize(
+    ("file", "names"), [(OLD_DHP, ""), (OLD_DYNA, ("info", "ending", "experience", "planner.info"))]
+)
+def test_damage_to_an_old_file_is_not_migrated_away(tmp_path, file, names):
+    snapshot, path = checkpoint.read(file), tmp_path / "agent"
+    for name, array in (item for item in snapshot.arrays.items() if item[0].startswith(names)):
         rest = {other: value for other, value in snapshot.arrays.items() if other != name}
         for arrays in (rest, rest | {name: np.repeat(array, 2, axis=0)}, rest | {name: np.zeros(array.shape, "i2")}):
             checkpoint.write(path, snapshot._replace(arrays=arrays))

@@ -1,5 +1,7 @@
 """KernelDyna's model against obvious references, and what it promises beyond the contract suite."""
 
+import copy
+
 import numpy as np
 import pytest
 from learners import LEVELS, feed, fingerprint
@@ -8,7 +10,7 @@ from numpy.testing import assert_allclose
 import onlinekrl as krl
 from onlinekrl import plots
 from onlinekrl.core import dictionary
-from onlinekrl.core.dyna import evidence, refitting
+from onlinekrl.core.dyna import ending, evidence, refitting
 from onlinekrl.core.dyna.experience import GAIN, MIDDLE
 
 PUSH = np.array([0.05, -0.1, 0.0])  # By action, in no order.
@@ -60,13 +62,21 @@ def test_a_fit_is_the_dense_ridge_solution_and_its_gradient_that_of_the_marginal
     z = (data.obs - smooth.frame[:, MIDDLE]) * smooth.frame[:, GAIN]
     targets = np.c_[data.next_obs - data.obs, data.rewards - fit.draft.info["usual_reward"]]
 
-    def solve(widths):
+    along, faint = np.eye(2)[np.arange(len(z)) % 2], np.sqrt(refitting.ATTRACTION)  # Each step's attracted input.
+
+    def regressors(z, widths):
         kernels = np.zeros((len(z), 96))
         kernels[:, : len(centers)] = np.exp(-0.5 * (((z[:, None] - centers) / widths) ** 2).sum(2))
         shared = np.c_[np.ones(len(z)), z, kernels]
-        design = np.hstack([shared, *(shared[:, :own] * (data.actions == a)[:, None] for a in range(3))])
-        stacked = np.vstack([design * np.sqrt(prior) * np.sqrt(trust)[:, None], np.eye(len(prior))])
-        wanted = np.vstack([targets * np.sqrt(trust)[:, None], np.zeros((len(prior), 3))])
+        return np.hstack([shared, *(shared[:, :own] * (data.actions == a)[:, None] for a in range(3))])
+
+    def solve(widths):
+        design = regressors(z, widths)
+        slopes = (regressors(z + 1e-5 * along, widths) - regressors(z - 1e-5 * along, widths)) / 2e-5
+        undoing = np.c_[-along / smooth.frame[:, GAIN], np.zeros(len(z))]
+        rows = np.vstack([design * np.sqrt(trust)[:, None], faint * slopes])
+        stacked = np.vstack([rows * np.sqrt(prior), np.eye(len(prior))])
+        wanted = np.vstack([targets * np.sqrt(trust)[:, None], faint * undoing, np.zeros((len(prior), 3))])
         weights, losses, _, singular = np.linalg.lstsq(stacked, wanted, rcond=0)
         variances = losses + 1e-6 * (wanted**2).sum(0)
         return design * np.sqrt(prior) @ weights, len(z) / 2 * np.log(variances).sum() + 3 * np.log(singular).sum()
@@ -92,6 +102,36 @@ def test_sensor_noise_is_not_taken_for_damping():
     predicted, real = (abs(path[30:, 0]).max() for path in (agent.simulate([1, 0], coast), true_path([1, 0], coast)))
     assert predicted == pytest.approx(real, rel=0.2)
     assert (fitted(swings())._core.fit.filter.gains == 1).all()
+
+
+def test_the_learners_practise_with_the_sensors_noise():
+    assert_allclose(fitted(swings(20, 60, noise=0.15, spread=1.0))._core.world.blur / np.sqrt(3), 0.15, rtol=0.25)
+    assert not fitted(swings())._core.world.blur.any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_imagined_state_is_led_back_to_the_circle_of_a_cosine_and_a_sine(seed):
+    def seen(x):
+        return np.c_[np.cos(x[:, 0]), np.sin(x[:, 0]), x[:, 1]]
+
+    data = swings(30, 50, spread=3.0, seed=seed)
+    agent = fitted(krl.Transitions(seen(data.obs), data.actions, data.rewards, seen(data.next_obs)))
+    for x in seen(data.obs[::100]):
+        assert np.hypot(*agent.simulate(x * [1.04, 1.04, 1], [2] * 3)[-1, :2]) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("is_over", "method"),
+    [(lambda x: (x[:, 0] < -1) | (x[:, 1] > 0.8), ending.LIMITS), (lambda x: x.sum(1) > 0.8, ending.REGRESSION)],
+)
+def test_endings_are_learned_as_limits_or_as_a_surface(is_over, method):
+    data = swings(8, 30)
+    going = ~is_over(data.obs)
+    columns = (data.obs, data.actions, data.rewards, data.next_obs, is_over(data.next_obs))
+    learned = fitted(krl.Transitions(*(column[going] for column in columns)), 200_000)._core.ending
+    assert learned.info["method"] == method
+    if method == ending.LIMITS:
+        assert_allclose(learned.limits, [[-1, np.inf], [-np.inf, 0.8]], atol=0.1)
 
 
 def test_a_wild_reading_does_not_bend_the_model():
@@ -133,6 +173,46 @@ def test_it_climbs_the_hill_in_few_steps_and_reports_a_good_model(seed):
     krl.train(agent, car, 2000, seed)
     assert krl.evaluate(agent, car, 30, seed=0).mean() > -130
     assert agent.trusts_model and agent.relative_model_error[0] < 0.2
+
+
+@pytest.fixture(scope="module")
+def driver():
+    car = krl.plants.mountain_car()
+    agent = krl.KernelDyna.for_env(car, seed=0)
+    krl.train(agent, car, 1500, 0)
+    return agent
+
+
+def test_a_planner_that_goes_wrong_never_becomes_the_policy_and_starts_afresh(driver):
+    agent, car = copy.deepcopy(driver), krl.plants.mountain_car()
+    planner, ages = agent._core.planner.learner, []
+    for _ in range(60):
+        planner.table.rows[:, 0] += 1e3  # Always reverse.
+        agent.plan(400)
+        assert krl.evaluate(agent, car, 10, seed=0).mean() > -125
+    for _ in range(100):
+        agent.plan(4000)
+        ages.append(int(planner.info["steps"]))
+    assert min(np.diff(ages)) < 0
+    assert krl.evaluate(agent, car, 30, seed=0).mean() > -110
+
+
+def test_a_copy_plans_on_exactly_through_trials_refits_and_fresh_starts(driver):
+    first, second = copy.deepcopy(driver), copy.deepcopy(driver)
+    for _ in range(8):
+        first.plan(40_000)
+        second.plan(40_000)
+        second = copy.deepcopy(second)
+    assert fingerprint(first) == fingerprint(second)
+
+
+def test_a_constant_added_to_the_rewards_moves_only_the_values():
+    data, states = swings(), np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    plain, paid = (
+        fitted(krl.Transitions(data.obs, data.actions, data.rewards + shift, data.next_obs), 200_000)
+        for shift in (0.0, 1e4)
+    )
+    assert_allclose(paid.values(states).max(1) - 1e6, plain.values(states).max(1), atol=3.0)
 
 
 def test_the_model_error_is_that_of_predictions_made_beforehand():

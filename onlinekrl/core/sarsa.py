@@ -97,11 +97,24 @@ def new_sarsa(
 
 
 @inline
-def _choose(s: Sarsa) -> int:
-    """Explore on Q plus the bonus, whose height is set by the rewards seen so far."""
-    info, estimates, scores = s.info, s.scratch.estimates, s.scratch.scores
+def horizon(s: Sarsa) -> float:
+    """The return of a reward of 1 at every step."""
+    return 1.0 / max(1.0 - s.table.info.gamma, 1e-3)
+
+
+@inline
+def bonus_height(s: Sarsa) -> float:
+    """What a bonus of 1 is worth at an optimism of 1, from the rewards seen so far."""
+    info = s.info
     height = max(info.best_return, info.loss_share * info.worst_loss / (1.0 + info.steps / info.bonus_half_life))
-    height = info.optimism * (height if height > 0.0 else 1.0)
+    return height if height > 0.0 else 1.0
+
+
+@inline
+def _choose(s: Sarsa) -> int:
+    """Explore on Q plus the bonus."""
+    info, estimates, scores = s.info, s.scratch.estimates, s.scratch.scores
+    height = info.optimism * bonus_height(s)
     for action in range(len(scores)):
         scores[action] = estimates[VALUE, action] + height * estimates[BONUS, action]
     epsilon = info.epsilon * max(info.half_life / (info.half_life + info.steps), 0.02)
@@ -112,10 +125,9 @@ def _choose(s: Sarsa) -> int:
 
 @inline
 def _note_reward(s: Sarsa, reward: float, terminated: bool) -> None:
-    horizon = 1.0 if terminated else 1.0 / max(1.0 - s.table.info.gamma, 1e-3)
-    kept = 1.0 - s.info.bonus_decay
-    s.info.best_return = max(kept * s.info.best_return, horizon * reward)
-    s.info.worst_loss = max(kept * s.info.worst_loss, -horizon * reward)
+    lasting, kept = reward * (1.0 if terminated else horizon(s)), 1.0 - s.info.bonus_decay
+    s.info.best_return = max(kept * s.info.best_return, lasting)
+    s.info.worst_loss = max(kept * s.info.worst_loss, -lasting)
 
 
 @inline

@@ -346,3 +346,13 @@ def grow(t: Table, d: Dictionary, x: Array, f: Features) -> int:
     t.rows[block, -1, lane] = 0.0
     locate(d, x, f)
     return slot
+
+
+@outline
+def raise_values(t: Table, d: Dictionary, amount: float) -> None:
+    """Add to Q everywhere. The features must be normalised."""
+    for action in range(t.estimates.shape[1]):
+        t.estimates[VALUE, action] += amount
+        for block in range(d.info.blocks):
+            row = (block, _row(t, VALUE, action))
+            store(t.rows, row, load(t.rows, row) + amount)

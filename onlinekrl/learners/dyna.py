@@ -7,6 +7,7 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.actions import declare_levels, level_indices
 from onlinekrl.core.compiler import compiled
+from onlinekrl.core.dictionary import Dictionary
 from onlinekrl.core.dyna import refitting, rules
 from onlinekrl.core.dyna.experience import add_log, new_experience
 from onlinekrl.core.dyna.world import forecast
@@ -20,7 +21,6 @@ from onlinekrl.data.transitions import Transitions
 from onlinekrl.learners import sarsa as streaming
 from onlinekrl.learners.base import Controller, arguments
 from onlinekrl.learners.dictionary import build_dictionary
-from onlinekrl.learners.sarsa import build_table
 
 MAX_PLANNING, MAX_MEMORY = 1_000_000, 1_000_000
 WIDTH_SHARE, KERNEL = 0.0375, {"threshold": 0.9, "cutoff": 0.01}
@@ -44,22 +44,34 @@ def _build_port(options: dict[str, Any], n_actions: int, purpose: int) -> Port:
     return port
 
 
-def _build_sarsa(options: dict[str, Any], n_actions: int, purpose: int, share: float = WIDTH_SHARE) -> Sarsa:
-    dictionary = build_dictionary(options | KERNEL, share)
+def _build_dreamer(options: dict[str, Any], n_actions: int, purpose: int, dictionary: Dictionary) -> Sarsa:
     gamma = checks.number("gamma", options["gamma"], 0.0, 1.0)
     table = new_table(dictionary, n_actions, gamma, LAM, STEP_SIZE, PATIENCE, SLOWEST)
     return new_sarsa(_build_port(options, n_actions, purpose), dictionary, table, EPSILON, 1e300, OPTIMISM)
 
 
+def _build_planner(options: dict[str, Any], n_actions: int) -> Sarsa:
+    share = FINE_SHARE if options["n_inputs"] <= FEW_INPUTS else WIDTH_SHARE
+    return _build_dreamer(options, n_actions, 2, build_dictionary(options | KERNEL, share, widening=streaming.WIDENING))
+
+
+def _build_explorer(options: dict[str, Any], n_actions: int) -> Sarsa:
+    options = (
+        options | {"gamma": EXPLORER_GAMMA} | ({"capacity": EXPLORER_CAPACITY} if options["width"] is None else {})
+    )
+    return _build_dreamer(options, n_actions, 3, build_dictionary(options | KERNEL, WIDTH_SHARE))
+
+
 def _build_direct(options: dict[str, Any], n_actions: int) -> Sarsa:
-    """A streaming learner, with the step sizes and random actions of `TrueOnlineSarsa`."""
-    port, dictionary = _build_port(options, n_actions, purpose=4), build_dictionary(options)
-    table = build_table(options | {"lam": LAM, "step_size": None}, dictionary, n_actions, streaming.SHARING)
-    return new_sarsa(port, dictionary, table, streaming.EPSILON, streaming.HALF_LIFE, 1.0, overrides_last=True)
+    """What `TrueOnlineSarsa` would be with these options."""
+    defaults = {"lam": streaming.LAM, "step_size": None, "threshold": streaming.THRESHOLD, "cutoff": streaming.CUTOFF}
+    return streaming.build_sarsa(defaults | options, _build_port(options, n_actions, purpose=4))
 
 
 class KernelDyna(Controller):
     """Learns which of a few actions to take in few real steps, by learning a model and practising on it.
+
+    Some real steps seek the edges of the state space and ignore the reward: keep a rig's interlocks.
 
     Args:
         n_inputs: The count of numbers in an observation.
@@ -93,15 +105,12 @@ class KernelDyna(Controller):
         options["actions"] = levels = declare_levels(actions)
         few = checks.integer("n_inputs", n_inputs, 1, checks.MAX_INPUTS) <= FEW_INPUTS
         sized = options if capacity is not None else options | {"capacity": FINE_CAPACITY if few else CAPACITY}
-        planner = _build_sarsa(sized, len(levels), purpose=2, share=FINE_SHARE if few else WIDTH_SHARE)
-        coarser = {"gamma": EXPLORER_GAMMA, "capacity": EXPLORER_CAPACITY if width is None else sized["capacity"]}
-        explorer = _build_sarsa(options | coarser, len(levels), purpose=3)
         core = rules.new_dyna(
             new_port(n_inputs, levels[0].size, len(levels), checks.seed(seed)),
             new_experience(
                 n_inputs, checks.periods(periods, n_inputs), checks.integer("memory", memory, 2, MAX_MEMORY)
             ),
-            [planner, explorer, _build_direct(sized, len(levels))],
+            [build(sized, len(levels)) for build in (_build_planner, _build_planner, _build_explorer, _build_direct)],
             checks.integer("planning", planning, 1, MAX_PLANNING),
             checks.number("curiosity", curiosity, 0.0, 1e6),
         )

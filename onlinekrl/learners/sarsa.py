@@ -9,8 +9,8 @@ from onlinekrl import checks
 from onlinekrl.actions import declare_levels
 from onlinekrl.core.dictionary import Dictionary
 from onlinekrl.core.memory import Array
-from onlinekrl.core.protocol import VALUES, new_port
-from onlinekrl.core.sarsa import new_sarsa
+from onlinekrl.core.protocol import VALUES, Port, new_port
+from onlinekrl.core.sarsa import Sarsa, new_sarsa
 from onlinekrl.core.table import Table, new_table, value_weights
 from onlinekrl.learners.base import Controller, Learner, arguments
 from onlinekrl.learners.dictionary import CAPACITY, build_dictionary
@@ -31,6 +31,34 @@ def build_table(options: dict[str, Any], dictionary: Dictionary, n_actions: int,
         return new_table(dictionary, n_actions, gamma, lam, STEP_SIZE, PATIENCE, SLOWEST, sharing, dutch, rarity=RARITY)
     step_size = checks.number("step_size", options["step_size"], 0.0, 1e6, strict=True)
     return new_table(dictionary, n_actions, gamma, lam, step_size, math.inf, 1.0, sharing, dutch)
+
+
+def build_sarsa(options: dict[str, Any], port: Port) -> Sarsa:
+    """Check the options of `TrueOnlineSarsa`. Those of exploration, and `sharing`, may be left out."""
+    exploration = options.get("exploration", "epsilon-greedy")
+    epsilon, temperature, sharing = map(options.get, ("epsilon", "temperature", "sharing"))
+    use_gibbs = checks.choice("exploration", exploration, ("epsilon-greedy", "gibbs")) == "gibbs"
+    if (epsilon if use_gibbs else temperature) is not None:
+        raise ValueError(f"{'epsilon' if use_gibbs else 'temperature'} has no effect with {exploration=}")
+    textbook = options["width"] is not None and options["step_size"] is not None
+    if sharing is None:
+        sharing = 0.0 if textbook else SHARING
+    dictionary = build_dictionary(options, widening=WIDENING)
+    return new_sarsa(
+        port,
+        dictionary,
+        build_table(options, dictionary, len(port.scratch.values), checks.number("sharing", sharing, 0.0, 1.0)),
+        epsilon=EPSILON if epsilon is None else checks.number("epsilon", epsilon, 0.0, 1.0),
+        half_life=HALF_LIFE if epsilon is None else 1e300,
+        optimism=checks.number("optimism", options.get("optimism", 1.0), 0.0, 1e6),
+        temperature=0.0 if temperature is None else checks.number("temperature", temperature, strict=True),
+        use_gibbs=use_gibbs,
+        overrides_last=not textbook,
+        bonus_half_life=BONUS_HALF_LIFE,
+        loss_share=LOSS_SHARE,
+        bonus_decay=BONUS_DECAY,
+        refine=True,
+    )
 
 
 class TrueOnlineSarsa(Controller):
@@ -82,29 +110,10 @@ class TrueOnlineSarsa(Controller):
     ) -> None:
         options = arguments(locals())
         options["actions"] = levels = declare_levels(actions)
-        use_gibbs = checks.choice("exploration", exploration, ("epsilon-greedy", "gibbs")) == "gibbs"
-        if (epsilon if use_gibbs else temperature) is not None:
-            raise ValueError(f"{'epsilon' if use_gibbs else 'temperature'} has no effect with {exploration=}")
-        textbook = width is not None and step_size is not None
-        if sharing is None:
-            sharing = 0.0 if textbook else SHARING
-        dictionary = build_dictionary(options, widening=WIDENING)
-        core = new_sarsa(
-            new_port(n_inputs, levels[0].size, len(levels), checks.seed(seed)),
-            dictionary,
-            build_table(options, dictionary, len(levels), checks.number("sharing", sharing, 0.0, 1.0)),
-            epsilon=EPSILON if epsilon is None else checks.number("epsilon", epsilon, 0.0, 1.0),
-            half_life=HALF_LIFE if epsilon is None else 1e300,
-            optimism=checks.number("optimism", optimism, 0.0, 1e6),
-            temperature=0.0 if temperature is None else checks.number("temperature", temperature, strict=True),
-            use_gibbs=use_gibbs,
-            overrides_last=not textbook,
-            bonus_half_life=BONUS_HALF_LIFE,
-            loss_share=LOSS_SHARE,
-            bonus_decay=BONUS_DECAY,
-            refine=True,
+        port = new_port(
+            checks.integer("n_inputs", n_inputs, 1, checks.MAX_INPUTS), levels[0].size, len(levels), checks.seed(seed)
         )
-        super().__init__(core, levels, options)
+        super().__init__(build_sarsa(options, port), levels, options)
 
     @property
     def weights(self) -> Array:
@@ -137,7 +146,9 @@ class TrueOnlineTD(Learner):
         options = arguments(locals())
         dictionary = build_dictionary(options, widening=WIDENING)
         port, table = new_port(n_inputs, 1, 1, checks.seed(seed)), build_table(options, dictionary, 1)
-        super().__init__(new_sarsa(port, dictionary, table, 0.0, 1.0, 0.0), np.arange(1), options)
+        super().__init__(
+            new_sarsa(port, dictionary, table, epsilon=0.0, half_life=1.0, optimism=0.0), np.arange(1), options
+        )
         self._choices = [None]
 
     def values(self, obs: Any) -> Any:

@@ -1,22 +1,30 @@
-"""Which states are terminal: sparse logistic regression on the embedded inputs and their products."""
+"""Which states are terminal: those beyond a limit on one input, or those that a logistic regression picks out.
+
+The regression is sparse, on the embedded inputs and their products. Whichever of the two errs less is used. While both
+err too often, an imagined step is terminal if the real one that it replays was.
+"""
 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dyna.experience import Experience, draw, embed, is_wild, set_frame
+from onlinekrl.core.dyna.experience import HIGH, LANDMARKS, LOW, Experience, draw, embed, is_wild, set_frame
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.random import uniform
 
 STEP_SIZE, SHRINKAGE = 4.0, 1e-5
 EMPHASIS = 0.05  # The share of lessons on terminal states, and also on the states just before them.
 TOLERANCE = 0.5  # The most errors, for each terminal step recorded, of a classifier that is relied on.
+REPLAY, LIMITS, REGRESSION = range(3)
 
 
 class Ending(NamedTuple):
-    """`info.missed` and `info.imagined` are the recent shares of terminal and of other steps that it got wrong."""
+    """`info.missed` and `info.imagined` are recent shares of terminal and other steps that the regression got wrong."""
 
     info: Record
+    limits: Array  # (inputs, 2)
     frame: Array
     weights: Array  # An upper triangle over the embedded state followed by a 1.
     scratch: Array
@@ -24,7 +32,8 @@ class Ending(NamedTuple):
 
 def new_ending(n_inputs: int, size: int) -> Ending:
     """For embedded states of length `size`."""
-    return Ending(record(missed=1.0, imagined=0.0), zeros(n_inputs, 3), zeros(size + 1, size + 1), zeros(size + 1))
+    info = record(missed=1.0, imagined=0.0, method=REPLAY)
+    return Ending(info, zeros(n_inputs, 2), zeros(n_inputs, 3), zeros(size + 1, size + 1), zeros(size + 1))
 
 
 @inline
@@ -42,9 +51,47 @@ def log_odds(c: Ending, x: Array) -> float:
 
 
 @inline
-def is_reliable(c: Ending, e: Experience) -> bool:
-    """Whether it tells the recorded terminal states from the rest."""
-    return c.info.missed + c.info.imagined * e.info.steps / max(e.info.ends, 1) < TOLERANCE
+def _is_beyond(c: Ending, x: Array) -> bool:
+    beyond = False
+    for i in range(len(x)):
+        beyond |= not c.limits[i, LOW] <= x[i] <= c.limits[i, HIGH]
+    return beyond
+
+
+@inline
+def is_terminal(c: Ending, x: Array) -> bool:
+    """By the limits or by the regression, as `info.method` says."""
+    return _is_beyond(c, x) if c.info.method == LIMITS else log_odds(c, x) > 0.0
+
+
+@inline
+def _try_limit(c: Ending, e: Experience, i: int, side: int) -> tuple[int, float]:
+    """How many more terminal states a limit on input i explains, and that limit: midway between them and the rest."""
+    axis, sign = e.survived.axes[i], 1.0 if side == HIGH else -1.0
+    edge, count, nearest = axis.high if side == HIGH else axis.low, 0, np.inf
+    for row in range(min(e.info.ends, LANDMARKS) if axis.period == 0.0 and axis.low < axis.high else 0):
+        excess = sign * (e.ends[row].after[i] - edge)
+        if excess > 0.0 and not _is_beyond(c, e.ends[row].after):
+            count, nearest = count + 1, min(nearest, excess)
+    return count, edge + 0.5 * sign * nearest
+
+
+@outline
+def _fit_limits(c: Ending, e: Experience) -> float:
+    """Add limits, the most telling first. Returns the errors for each terminal step; a limit is half an error."""
+    for i in range(len(c.limits)):
+        c.limits[i, LOW], c.limits[i, HIGH] = -np.inf, np.inf
+    errors = ends = float(min(e.info.ends, LANDMARKS))
+    while True:
+        most, place, limit = 0, (0, 0), 0.0
+        for i in range(len(c.limits)):
+            for side in range(2):
+                count, candidate = _try_limit(c, e, i, side)
+                if count > most:
+                    most, place, limit = count, (i, side), candidate
+        if most == 0:
+            return errors / ends
+        c.limits[place], errors = limit, errors - most + 0.5
 
 
 @outline
@@ -66,9 +113,11 @@ def _learn(c: Ending, x: Array, terminal: bool) -> bool:
 
 @outline
 def study(c: Ending, e: Experience, rng: Array, lessons: int) -> None:
-    """Learn from recorded steps, drawn at random."""
+    """Learn from recorded steps, drawn at random, and choose the method."""
     set_frame(e.scale, c.frame)
-    for _ in range(lessons if e.info.ends else 0):
+    if e.info.ends == 0:
+        return
+    for _ in range(lessons):
         luck, end = uniform(rng), e.ends[draw(e.ends, e.info.ends, rng)]
         if luck < EMPHASIS:
             c.info.missed += 0.01 * (1.0 - _learn(c, end.after, end.terminated) - c.info.missed)
@@ -78,3 +127,8 @@ def study(c: Ending, e: Experience, rng: Array, lessons: int) -> None:
             step = e.steps[draw(e.steps, e.info.steps, rng)]
             wrong = _learn(c, step.after, step.terminated) and not step.terminated
             c.info.imagined += 0.0005 * (wrong - c.info.imagined)
+    by_limits = _fit_limits(c, e)
+    by_regression = c.info.missed + c.info.imagined * e.info.steps / e.info.ends
+    c.info.method = LIMITS if by_limits < by_regression else REGRESSION
+    if min(by_limits, by_regression) >= TOLERANCE:
+        c.info.method = REPLAY

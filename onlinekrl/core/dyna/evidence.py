@@ -23,7 +23,7 @@ SIZE, DEVIANCE, VARIANCE = range(3)  # The rows of `sums`.
 
 
 class Evidence(NamedTuple):
-    """`info.samples` have been added to `sums`; `info.live` outputs varied among them."""
+    """`info.samples` real steps have been added to `sums`; `info.live` outputs varied among them."""
 
     info: Record
     widths: Array
@@ -65,7 +65,6 @@ def solve(v: Evidence, solver: rls.LeastSquares, r: Array, y: Array, weight: flo
     """Learn a sample. The scaled errors of the predictions sum to the penalised least-squares loss."""
     spread = rls.measure(solver, r, y, len(r))
     rls.absorb(solver, len(r), spread, 1.0, weight)
-    v.info.samples += 1
     for k in range(len(y)):
         v.sums[SIZE, k] += weight * y[k] ** 2
         v.sums[DEVIANCE, k] += solver.error[k] ** 2 / (1.0 / weight + spread)
@@ -100,8 +99,13 @@ def outlier_weight(v: Evidence, residual: Array) -> float:
 
 
 @inline
-def add_gradient(v: Evidence, solver: rls.LeastSquares, basis: Dictionary, r: Array, weight: float) -> None:
-    """Add the part of a sample, just measured, in the gradient of minus the log likelihood by the log widths."""
+def add_gradient(
+    v: Evidence, solver: rls.LeastSquares, basis: Dictionary, z: Array, r: Array, weight: float, along: int
+) -> None:
+    """Add the part of a sample, just measured, in the gradient of minus the log likelihood by the log widths.
+
+    Its regressors r are those of z, or their slopes `along` an input if that is not negative.
+    """
     slope, size, shared = solver.gain, len(v.widths), v.info.shared  # The slope is by regressor.
     for j in range(len(r)):
         slope[j] *= v.info.live
@@ -115,9 +119,9 @@ def add_gradient(v: Evidence, solver: rls.LeastSquares, basis: Dictionary, r: Ar
     for i in range(size):
         part = 0.0
         for j in range(basis.info.count):
-            gap = r[1 + i] - basis.centers[j // LANES, COORDINATES + i, j % LANES]
-            part += slope[1 + size + j] * r[1 + size + j] * gap * gap
-        v.gradient[i] += weight * part / v.widths[i] ** 2
+            gap = z[i] - basis.centers[j // LANES, COORDINATES + i, j % LANES]
+            part += slope[1 + size + j] * r[1 + size + j] * ((gap / v.widths[i]) ** 2 - 2.0 * (i == along))
+        v.gradient[i] += weight * part
 
 
 @inline

@@ -25,6 +25,7 @@ class Experience(NamedTuple):
 
     info: Record
     scale: Scale
+    survived: Scale  # The range of the states that were not terminal.
     stops: Array  # (inputs, 2): the extremes that readings have hit exactly and repeatedly; otherwise infinities.
     steps: Array  # Records. `first` marks one that does not continue the one before; `trust` is its weight in a fit.
     starts: Array
@@ -38,6 +39,7 @@ def new_experience(n_inputs: int, periods: Array | None, size: int) -> Experienc
     step = np.dtype([*states, *scalars], align=True)
     return Experience(
         record(steps=0, starts=0, ends=0, labels=n_inputs == 1, least_reward=np.inf, most_reward=-np.inf),
+        new_scale(n_inputs, None, 0.5, periods),
         new_scale(n_inputs, None, 0.5, periods),
         np.tile([-np.inf, np.inf], (n_inputs, 1)),
         zeros(size, dtype=step),
@@ -59,10 +61,17 @@ def draw(ring: Array, count: int, rng: Array) -> int:
     return below(rng, min(count, len(ring)))
 
 
+@inline
+def is_clueless(e: Experience) -> bool:
+    """Whether every step so far has earned the same, and none has ended an episode: there is nothing to plan for."""
+    return e.info.ends == 0 and e.info.least_reward >= e.info.most_reward
+
+
 @outline
 def add_start(e: Experience, x: Array) -> None:
     """An episode began in x."""
     observe(e.scale, x)
+    observe(e.survived, x)
     copy(x, e.starts[e.info.starts % LANDMARKS])
     e.info.starts += 1
 
@@ -92,6 +101,7 @@ def add_step(e: Experience, x: Array, action: int, reward: float, y: Array, term
         e.ends[info.ends % LANDMARKS] = step
         info.ends += 1
     else:
+        observe(e.survived, y)
         info.least_reward, info.most_reward = min(info.least_reward, reward), max(info.most_reward, reward)
 
 

@@ -3,31 +3,34 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from onlinekrl.core import sarsa
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dyna import ending
-from onlinekrl.core.dyna.atlas import any_step, visits
-from onlinekrl.core.dyna.experience import GAIN, LANDMARKS, PERIOD, Experience, copy, draw
-from onlinekrl.core.dyna.world import World, imagine, look_up
+from onlinekrl.core.dyna import rollout
+from onlinekrl.core.dyna.atlas import visits
+from onlinekrl.core.dyna.ending import Ending
+from onlinekrl.core.dyna.experience import Experience, copy
+from onlinekrl.core.dyna.world import World, look_up
+from onlinekrl.core.growth import clear
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.random import below, uniform
-from onlinekrl.core.scale import wrap
+from onlinekrl.core.scale import widen
+from onlinekrl.core.table import raise_values
 
-FROM_START, FROM_CELL = 0.4, 0.4  # Shares of rollouts: of all, and of those that begin at a recorded step.
+AGE_UNIT, YOUTH = 300.0, 600.0  # The planner's steps in a unit of age; the age by which its random actions have halved.
 CAUTION = 0.1  # The chance, as the planner sees it, that leaving the data ends as badly as any episode has.
 DISCOVERY = 100.0  # What leaving the data is worth to the explorer: the most that it can earn in a step, for ever.
 UNTRIED = 0.01  # Its reward for an action that was never taken in a cell.
-MARGIN = 0.05  # The share of each input's range by which the learners see past it.
 
 
 class Dreamer(NamedTuple):
     """A learner in the state `x` of a rollout that has `info.left` of its `info.length` steps to go.
 
     A rollout is lost once it is `info.reach` half-ranges from every real state. The share `info.from_here` of rollouts
-    begin where the plant is now. Once a log has been fitted (`info.logged`), each begins with a random action: a log
-    can hold states that no rollout passes through.
+    begin where the plant is now, and `info.from_start` where an episode did. Once a log has been fitted
+    (`info.logged`), each begins with a random action: a log can hold states that no rollout passes through.
+
+    It has taken `info.practised` steps over all its lives. A life begins with widths of `info.share` of each range, and
+    its values have been raised for a reward of `info.hope`.
     """
 
     info: Record
@@ -40,32 +43,57 @@ def new_dreamer(learner: sarsa.Sarsa, curious: bool) -> Dreamer:
     """The explorer if `curious`, and otherwise the planner."""
     n_inputs = len(learner.port.scratch.obs)
     reach, length, from_here = (0.7, 150, 0.3) if curious else (0.3, 60, 0.1)
-    reach *= math.sqrt(n_inputs)
-    info = record(curious=curious, reach=reach, length=length, from_here=from_here, logged=False, left=0, action=0)
+    info = record(
+        curious=curious,
+        reach=reach * math.sqrt(n_inputs),
+        length=length,
+        from_here=from_here,
+        logged=False,
+        left=0,
+        action=0,
+        practised=0,
+        from_start=0.4,
+        share=learner.dictionary.scale.info["share"],
+        hope=0.0,
+    )
     return Dreamer(info, learner, zeros(n_inputs), zeros(n_inputs))
 
 
 @inline
-def mature(planner: sarsa.Sarsa, oldest: float) -> None:
+def mature(d: Dreamer, e: Experience) -> None:
     """A young planner tries much and learns fast. An older one learns the values of its greedy policy, precisely.
 
     Its age is in real steps' worth of planning. Capping it at the real steps keeps it young while data is scarce.
     """
-    age = min(oldest, planner.info.steps / 300.0)
-    youth = 1.0 / (1.0 + (age / 600.0) ** 2)
-    planner.info.epsilon, planner.table.info.sharing = 0.004 + 0.036 * youth, 0.5 * youth
+    planner = d.learner
+    age = planner.info.steps / AGE_UNIT if d.info.logged else min(planner.info.steps / AGE_UNIT, e.info.steps)
+    planner.info.epsilon = 0.004 + 0.056 / (1.0 + (age / YOUTH) ** 2)
     planner.info.optimism = 0.05 + 0.25 / (1.0 + (age / 2000.0) ** 2)
     planner.table.info.slowest = min(7.0 + age / 150.0, 60.0)
+    # With coarse kernels, more of an error is common to all actions, and centres are best spent where episodes go.
+    coarseness = planner.dictionary.scale.info.share / (planner.dictionary.scale.info.share + 0.08)
+    planner.table.info.sharing, d.info.from_start = coarseness, 0.15 + 0.9 * coarseness**2
+    if e.info.ends == 0:  # A constant added to the rewards then means nothing: size the bonus by their spread.
+        spread = (e.info.most_reward - e.info.least_reward) * sarsa.horizon(planner)
+        planner.info.optimism *= planner.info.loss_share * spread / sarsa.bonus_height(planner)
 
 
 @inline
-def _show(d: Dreamer, e: Experience) -> None:
-    """Write to `scratch` the rollout's state, clipped so that a stray one cannot stretch the kernels."""
-    for i in range(len(d.x)):
-        axis = e.scale.axes[i]
-        margin = MARGIN * (axis.high - axis.low)
-        clipped = axis.period == 0.0 and axis.low <= axis.high
-        d.scratch[i] = min(max(d.x[i], axis.low - margin), axis.high + margin) if clipped else d.x[i]
+def _raise_hope(d: Dreamer, e: Experience) -> None:
+    """Values of 0 are optimistic only for costs, so a young planner's rise with the best reward."""
+    planner = d.learner
+    if e.info.most_reward > d.info.hope and planner.info.steps < YOUTH * AGE_UNIT and not d.info.curious:
+        raise_values(planner.table, planner.dictionary, (e.info.most_reward - d.info.hope) * sarsa.horizon(planner))
+        d.info.hope = e.info.most_reward
+
+
+@outline
+def start_afresh(d: Dreamer) -> None:
+    """Forget everything but the inputs' ranges."""
+    planner = d.learner
+    clear(planner.dictionary)
+    widen(planner.dictionary.scale, d.info.share / planner.dictionary.scale.info.share)
+    planner.info.steps, d.info.left, d.info.hope = 0, 0, 0.0
 
 
 @inline
@@ -73,75 +101,47 @@ def _pick_start(d: Dreamer, e: Experience, w: World, here: Array, rng: Array) ->
     luck = uniform(rng) - d.info.from_here
     if luck < 0.0:
         copy(here, d.x)
-    elif luck < FROM_START:
-        copy(e.starts[draw(e.starts, e.info.starts, rng)], d.x)
+    elif luck < d.info.from_start:
+        rollout.recall_start(e, rng, d.x)
     else:
-        row = any_step(w.atlas, rng) if uniform(rng) < FROM_CELL else draw(e.steps, e.info.steps, rng)
-        copy(e.steps[row].before, d.x)
-
-
-@inline
-def _final_reward(e: Experience, frame: Array, x: Array) -> float:
-    """That of the nearest recorded terminal state."""
-    reward, least = 0.0, np.inf
-    for row in range(min(e.info.ends, LANDMARKS)):
-        distance2 = 0.0
-        for i in range(len(x)):
-            distance2 += (wrap(x[i] - e.ends[row].after[i], frame[i, PERIOD]) * frame[i, GAIN]) ** 2
-        if distance2 < least:
-            reward, least = e.ends[row].reward, distance2
-    return reward
+        rollout.recall_state(e, w, rng, d.x)
 
 
 @inline
 def _value_when_lost(d: Dreamer, e: Experience) -> float:
     """The planner's own estimate, moved towards the worst ending on record if that is worse.
 
-    No update corrects an estimate out here, so it could feed on itself. One too large to be a return counts as 0.
+    No update corrects an estimate out here, so it could feed on itself. It is held to what the rewards seen allow.
     """
-    estimates = d.learner.port.scratch.values
+    estimates, horizon = d.learner.port.scratch.values, sarsa.horizon(d.learner)
     sarsa.values(d.learner, d.scratch, estimates)
-    worst, largest = np.inf, 0.0
-    for row in range(min(e.info.ends, LANDMARKS)):
-        worst, largest = min(worst, e.ends[row].reward), max(largest, abs(e.ends[row].reward))
-    largest += max(-e.info.least_reward, e.info.most_reward, 0.0) / max(1.0 - d.learner.table.info.gamma, 1e-9)
-    value = estimates[d.info.action] if abs(estimates[d.info.action]) <= 2.0 * largest else 0.0
+    worst, best = rollout.endings(e)
+    low, high = min(e.info.least_reward * horizon, worst), max(e.info.most_reward * horizon, best)
+    value = min(max(estimates[d.info.action], low), high)
     return value + CAUTION * (min(worst, value) - value)
 
 
-@inline
-def _transition(d: Dreamer, e: Experience, w: World, c: ending.Ending) -> tuple[float, bool]:
-    """Advance the rollout's state. Returns the task's reward, and whether the episode ended."""
-    reward, row = imagine(w, d.x, d.info.action)
-    if e.info.labels:
-        d.x[0] = np.rint(d.x[0])
-    if ending.is_reliable(c, e):
-        if ending.log_odds(c, d.x) > 0.0:
-            return _final_reward(e, w.smooth.frame, d.x), True
-    elif w.terminal[row]:
-        return w.residuals[row, -1], True
-    return min(max(reward, e.info.least_reward), e.info.most_reward) if e.info.steps > e.info.ends else 0.0, False
-
-
 @outline
-def practise(d: Dreamer, e: Experience, w: World, c: ending.Ending, here: Array, steps: int) -> None:
+def practise(d: Dreamer, e: Experience, w: World, c: Ending, here: Array, steps: int) -> None:
     """Take imagined steps, going on from where the last call stopped. The plant is in the state `here`."""
-    info = d.info
+    info, rng = d.info, d.learner.port.rng
+    info.practised += steps
     look_up(w, d.x)
     for _ in range(steps):
         if info.left == 0:
-            _pick_start(d, e, w, here, d.learner.port.rng)
+            _pick_start(d, e, w, here, rng)
             if look_up(w, d.x) > info.reach:
                 continue
-            _show(d, e)
+            rollout.show(e, w, rng, d.x, d.scratch)
             info.action, info.left = sarsa.begin(d.learner, d.scratch), info.length
+            _raise_hope(d, e)
             if info.logged:
-                info.action = below(d.learner.port.rng, len(d.learner.port.scratch.values))
+                info.action = below(rng, len(d.learner.port.scratch.values))
         tried = visits(w.atlas, info.action)
-        reward, terminated = _transition(d, e, w, c)
+        reward, terminated = rollout.transition(e, w, c, d.x, info.action, 0.0)
         strangeness = look_up(w, d.x) / info.reach
         lost = strangeness > 1.0 and not terminated
-        _show(d, e)
+        rollout.show(e, w, rng, d.x, d.scratch)
         if info.curious:
             reward = DISCOVERY if lost else min(strangeness, 1.0) + UNTRIED / (1.0 + tried)
         elif lost:

@@ -4,20 +4,24 @@ CHOOSE spreads the centres over the data. SOLVE runs recursive least squares ove
 residual, and gathers what the next fit needs. The draft then replaces the model in use, and the next fit begins.
 """
 
+import math
 from typing import NamedTuple
 
 from onlinekrl.core import rls
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dictionary import locate
+from onlinekrl.core.dictionary import COORDINATES, locate
 from onlinekrl.core.dyna import atlas, denoising, evidence
+from onlinekrl.core.dyna.copying import overwrite
 from onlinekrl.core.dyna.experience import GAIN, HIGH, LOW, PERIOD, Experience, copy, draw, embed, is_wild, set_frame
-from onlinekrl.core.dyna.world import CENTERS, World, new_world, publish
+from onlinekrl.core.dyna.world import CENTERS, World, new_world
 from onlinekrl.core.growth import admit, clear
 from onlinekrl.core.lanes import LANES
 from onlinekrl.core.memory import Array, Record, record, zeros
+from onlinekrl.core.pointers import fetch
 from onlinekrl.core.scale import wrap
 
 CANDIDATES = 12  # For each centre.
+ATTRACTION = 3e-6  # The weight of a sample of `_write_attraction`, beside 1 for a real one.
 BEGIN, CHOOSE, SOLVE, REVIEW = range(4)
 
 
@@ -77,8 +81,15 @@ def _choose_center(f: Fit, e: Experience, rng: Array) -> None:
 
 
 @inline
+def _copy_to_action(f: Fit, action: int) -> None:
+    r, own = f.scratch.regressors, f.evidence.info.own
+    for j in range(own):
+        r[f.evidence.info.shared + action * own + j] = r[j]
+
+
+@inline
 def _write_regressors(f: Fit, action: int) -> None:
-    z, r, kernels, own = f.scratch.z, f.scratch.regressors, f.draft.scratch.kernels, f.evidence.info.own
+    z, r, kernels = f.scratch.z, f.scratch.regressors, f.draft.scratch.kernels
     locate(f.draft.smooth.basis, z, kernels)
     r.fill(0.0)
     r[0] = 1.0
@@ -87,8 +98,7 @@ def _write_regressors(f: Fit, action: int) -> None:
     for k in range(kernels.info.count):
         for lane in range(LANES):
             r[1 + len(z) + kernels.blocks[k] * LANES + lane] = kernels.values[k, lane]
-    for j in range(own):
-        r[f.evidence.info.shared + action * own + j] = r[j]
+    _copy_to_action(f, action)
 
 
 @inline
@@ -121,17 +131,50 @@ def _write_sample(f: Fit, step: Record) -> bool:
 
 
 @inline
-def _review(f: Fit, step: Record, row: int, solved: bool) -> None:
-    draft, r = f.draft, f.scratch.regressors
+def _write_attraction(f: Fit, action: int, i: int) -> bool:
+    """Turn the sample into one that says, of the same state, that the next one and the reward do not depend on input i.
+
+    Returns False if i is constant or periodic. Real steps overrule so faint a sample in every direction that they
+    explore. In any other, such as off the circle of a cosine and a sine, the regression could be unstable: this leads
+    an imagined state back to the real ones.
+    """
+    smooth, z, r, y = f.draft.smooth, f.scratch.z, f.scratch.regressors, f.scratch.targets
+    if smooth.frame[i, GAIN] == 0.0 or smooth.frame[i, PERIOD] > 0.0:
+        return False
+    for j in range(1 + len(z)):
+        r[j] = j == 1 + i
+    for j in range(smooth.basis.info.count):
+        gap = smooth.basis.centers[j // LANES, COORDINATES + i, j % LANES] - z[i]
+        r[1 + len(z) + j] *= gap / f.evidence.widths[i] ** 2
+    _copy_to_action(f, action)
+    y.fill(0.0)
+    y[i] = -1.0 / smooth.frame[i, GAIN]
+    return True
+
+
+@inline
+def _solve(f: Fit, step: Record, along: int) -> None:
+    evidence.solve(f.evidence, f.solver, f.scratch.regressors, f.scratch.targets, step.trust)
+    f.evidence.info.samples += 1
+    if _write_attraction(f, step.action, along):
+        evidence.solve(f.evidence, f.solver, f.scratch.regressors, f.scratch.targets, ATTRACTION)
+
+
+@inline
+def _review(f: Fit, step: Record, row: int, along: int, solved: bool) -> None:
+    draft, z, r = f.draft, f.scratch.z, f.scratch.regressors
     rls.measure(f.solver, r, f.scratch.targets, len(r))
     copy(f.solver.error, draft.residuals[row])
     draft.terminal[row] = step.terminated
     if step.terminated:
         draft.residuals[row, -1] = step.reward
-    atlas.file(draft.atlas, f.scratch.z, step.action, row)
+    atlas.file(draft.atlas, z, step.action, row)
     if solved:
-        evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, r, step.trust)
+        evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, z, r, step.trust, -1)
         step.trust = evidence.outlier_weight(f.evidence, f.solver.error)
+        if _write_attraction(f, step.action, along):
+            rls.measure(f.solver, r, f.scratch.targets, len(r))
+            evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, z, r, ATTRACTION, along)
 
 
 @inline
@@ -152,9 +195,12 @@ def _write_weights(f: Fit) -> None:
 @inline
 def _finish(f: Fit, e: Experience, world: World) -> None:
     _write_weights(f)
-    copy(f.filter.gains, f.draft.realism[:-1])
+    for i in range(len(f.draft.blur)):
+        f.draft.realism[i] = f.filter.gains[i]
+        f.draft.blur[i] = f.filter.noise[i] * math.sqrt(3.0 * (1.0 - f.filter.gains[i]))
     if f.draft.atlas.cells.info.count:
-        publish(f.draft, world)
+        overwrite(fetch(f.draft), fetch(world))
+        world.info.ready = True
     if not e.info.labels:
         denoising.retune(f.filter)
     evidence.update_widths(f.evidence)
@@ -180,9 +226,9 @@ def work(f: Fit, e: Experience, world: World, rng: Array, units: int) -> None:
             if not _write_sample(f, f.filter.steps[0]):
                 continue
             if info.phase == SOLVE:
-                evidence.solve(f.evidence, f.solver, f.scratch.regressors, f.scratch.targets, e.steps[row].trust)
+                _solve(f, e.steps[row], now % len(e.stops))
             else:
-                _review(f, e.steps[row], row, now < info.solved)
+                _review(f, e.steps[row], row, now % len(e.stops), now < info.solved)
         elif info.phase == SOLVE:
             evidence.update_priors(f.evidence, f.solver)
             info.phase, info.cursor, info.solved = REVIEW, 0, e.info.steps

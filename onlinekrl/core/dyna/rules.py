@@ -1,8 +1,8 @@
 """Dyna: record each real step, refine a model, and let two Sarsa learners practise on it.
 
-The planner learns from the imagined reward, and is the greedy policy. The explorer learns from novelty alone, so it
-behaves alike whatever the rewards are. They take turns at the real plant. A third, direct learner learns from the real
-steps alone, and takes over from both while the model is in doubt.
+The planner learns from the imagined reward, and its best policy so far, the champion, is the greedy one. The explorer
+learns from novelty alone, so it behaves alike whatever the rewards are. It takes turns with the champion at the real
+plant. A third, direct learner learns from the real steps alone, and takes over from both while the model is in doubt.
 """
 
 import math
@@ -13,8 +13,8 @@ import numpy as np
 from onlinekrl.core import sarsa
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import Dictionary
-from onlinekrl.core.dyna import ending, refitting
-from onlinekrl.core.dyna.experience import Experience, add_start, add_step, copy
+from onlinekrl.core.dyna import ending, refitting, trials, turns
+from onlinekrl.core.dyna.experience import Experience, add_start, add_step, copy, is_clueless
 from onlinekrl.core.dyna.planning import Dreamer, mature, new_dreamer, practise
 from onlinekrl.core.dyna.world import World, look_up, move, new_world, regress
 from onlinekrl.core.exploration import best, epsilon_greedy
@@ -24,17 +24,16 @@ from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.scale import leaves_constant, wrap
 
 FIT_SHARE, STUDY_SHARE = 0.05, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
-TURN = 200  # The most real steps in a turn. The end of an episode ends it too.
-HEAD_START, HALF_LIFE = 150.0, 500.0  # The explorer's first credit, and the real steps by which its share has halved.
 RANDOM_STEPS, EPSILON = 20, 0.02
 ERROR_WINDOW = 200
 DOUBT_ON, DOUBT_OFF, DOUBT_WINDOW = 0.4, 0.12, 50  # Shares of recent steps that were badly predicted.
-GRACE = 300  # Real steps before the model is judged.
+GRACE = 300  # Real steps before the model is judged, or counts as more than a sketch.
 MISS, CHANGE, BLUNDERS = range(3)
+CLUELESS, SKETCHY, MODELLED, ENDED = range(4)
 
 
 class Dyna(NamedTuple):
-    """`info.action` was chosen in the real state `x`. The explorer is owed `info.credit` real steps."""
+    """`info.action` was chosen in the real state `x`. The real episode has `info.lasted` steps so far."""
 
     port: Port
     info: Record
@@ -47,12 +46,15 @@ class Dyna(NamedTuple):
     planner: Dreamer
     explorer: Dreamer
     direct: sarsa.Sarsa
+    trial: trials.Trial
     scratch: Array
 
     @property
     def policy(self) -> sarsa.Sarsa:
         """The learner whose greedy action is this one's."""
-        return self.direct if self.info["doubted"] else self.planner.learner
+        if self.info["doubted"]:
+            return self.direct
+        return self.trial.champion if self.trial.info["crowned"] else self.planner.learner
 
     @property
     def dictionary(self) -> Dictionary:
@@ -62,13 +64,14 @@ class Dyna(NamedTuple):
 
 def new_dyna(port: Port, e: Experience, learners: list[sarsa.Sarsa], planning: int, curiosity: float) -> Dyna:
     """`planning` imagined steps follow each real one. `curiosity` multiplies the explorer's share of the real ones."""
-    planner, explorer, direct = learners
+    planner, champion, explorer, direct = learners
     n_inputs, n_actions = len(port.scratch.obs), len(port.scratch.values)
     world = new_world(e, n_actions)
-    turns = {"exploring": False, "turn": 0, "credit": HEAD_START * curiosity}
+    turn = {"exploring": False, "turn": 0, "credit": turns.HEAD_START * curiosity}
+    progress = {"action": 0, "first": True, "tested": 0, "doubted": False}
     return Dyna(
         port,
-        record(planning=planning, curiosity=curiosity, action=0, first=True, tested=0, doubted=False, **turns),
+        record(planning=planning, curiosity=curiosity, **progress, **turn, lasted=0, stage=CLUELESS),
         zeros(n_inputs),
         zeros(3, n_inputs),
         e,
@@ -78,14 +81,17 @@ def new_dyna(port: Port, e: Experience, learners: list[sarsa.Sarsa], planning: i
         new_dreamer(planner, curious=False),
         new_dreamer(explorer, curious=True),
         direct,
+        trials.new_trial(champion),
         zeros(n_inputs),
     )
 
 
 @inline
-def _clueless(e: Experience) -> bool:
-    """Whether every step so far has earned the same, and none has ended an episode: there is nothing to plan for."""
-    return e.info.ends == 0 and e.info.least_reward >= e.info.most_reward
+def _stage(e: Experience) -> int:
+    """How much there is to plan with."""
+    if is_clueless(e):
+        return CLUELESS
+    return ENDED if e.info.ends else SKETCHY if e.info.steps < GRACE else MODELLED
 
 
 @outline
@@ -96,32 +102,25 @@ def think(s: Dyna, steps: int) -> None:
         return
     refitting.work(s.fit, e, s.world, s.port.rng, 4 + int(FIT_SHARE * steps))
     ending.study(s.ending, e, s.port.rng, 1 + int(STUDY_SHARE * steps))
-    if s.world.info.ready and e.info.steps >= 5:  # Until the ranges are confirmed, a wild reading cannot be clipped.
-        curious = int(steps * (0.9 if _clueless(e) else 0.5)) if s.info.exploring else 0
-        mature(s.planner.learner, np.inf if s.planner.info.logged else e.info.steps)
-        practise(s.explorer, e, s.world, s.ending, s.x, curious)
-        practise(s.planner, e, s.world, s.ending, s.x, steps - curious)
-
-
-@inline
-def _next_turn(s: Dyna) -> None:
-    s.info.exploring, s.info.turn = s.info.curiosity > 0.0 and (s.info.credit > 0.0 or _clueless(s.experience)), 0
-
-
-@inline
-def _count_turn(s: Dyna) -> None:
-    info, steps = s.info, s.experience.info.steps
-    if not _clueless(s.experience):
-        share = max(1.0 / (1.0 + (steps / HALF_LIFE) ** 2), min(3.0 / math.sqrt(steps), 1.0))
-        info.credit += min(info.curiosity * share, 1.0) - info.exploring
-    info.turn += 1
-    if info.turn >= TURN:
-        _next_turn(s)
+    if not s.world.info.ready or e.info.steps < 5:  # Until the ranges are confirmed, a wild reading cannot be clipped.
+        return
+    if _stage(e) > s.info.stage:  # The planner has used up its optimism, and its centres, on what was known before.
+        trials.new_life(s.trial, s.planner)
+        s.info.stage = _stage(e)
+    curious = int(steps * turns.imagined_share(s.info, e))
+    practise(s.explorer, e, s.world, s.ending, s.x, curious)
+    steps -= curious
+    if s.info.stage != CLUELESS:
+        steps = trials.play(s.trial, s.planner, e, s.world, s.ending, steps)
+    mature(s.planner, e)
+    practise(s.planner, e, s.world, s.ending, s.x, steps)
 
 
 @inline
 def _policy(s: Dyna) -> sarsa.Sarsa:
-    return s.direct if s.info.doubted else s.planner.learner
+    if s.info.doubted:
+        return s.direct
+    return s.trial.champion if s.trial.info.crowned else s.planner.learner
 
 
 @inline
@@ -176,8 +175,8 @@ def begin(s: Dyna, x: Array) -> int:
     add_start(s.experience, x)
     copy(x, s.x)
     sarsa.begin(s.direct, x)
-    s.info.first = True
-    _next_turn(s)
+    s.info.first, s.info.lasted = True, 0
+    turns.next_turn(s.info, s.experience)
     return _choose(s)
 
 
@@ -189,17 +188,19 @@ def advance(s: Dyna, x: Array, reward: float, terminated: bool, truncated: bool,
     add_step(s.experience, s.x, taken, reward, x, terminated, s.info.first)
     sarsa.advance(s.direct, x, reward, terminated, truncated, taken)
     _judge_model(s)
-    s.info.first = False
+    s.info.first, s.info.lasted = False, s.info.lasted + 1
+    if truncated or s.trial.info.time_limit:
+        s.trial.info.time_limit = max(s.trial.info.time_limit, s.info.lasted)
     if not terminated:
         copy(x, s.x)
-    _count_turn(s)
+    turns.count_step(s.info, s.experience)
     think(s, s.info.planning)
     return _choose(s)
 
 
 @inline
 def greedy(s: Dyna, x: Array) -> int:
-    """The planner's, or the direct learner's while the model is in doubt."""
+    """The champion's, or the direct learner's while the model is in doubt."""
     return sarsa.greedy(_policy(s), x)
 
 
@@ -211,7 +212,7 @@ def screen(s: Dyna, batch: Array, choices: Array) -> None:
 
 @inline
 def values(s: Dyna, x: Array, out: Array) -> None:
-    """The planner's, or the direct learner's while the model is in doubt."""
+    """The champion's, or the direct learner's while the model is in doubt."""
     sarsa.values(_policy(s), x, out)
 
 

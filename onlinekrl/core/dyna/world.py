@@ -12,7 +12,7 @@ import numpy as np
 from onlinekrl.core.compiler import compiled, inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, locate, new_dictionary, new_features
 from onlinekrl.core.dyna.atlas import Atlas, find, new_atlas, precedent
-from onlinekrl.core.dyna.experience import HIGH, LOW, PERIOD, Experience, copy, embed, embedded_size
+from onlinekrl.core.dyna.experience import GAIN, HIGH, LOW, PERIOD, Experience, copy, embed, embedded_size
 from onlinekrl.core.lanes import LANES, fma, load, splat, total
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.scale import new_scale, wrap
@@ -47,6 +47,7 @@ class World(NamedTuple):
     residuals: Array
     terminal: Array
     realism: Array  # (outputs,): the share of a residual that is replayed; less than 1 where sensor noise adds to it.
+    blur: Array  # (inputs,): the half-width of uniform noise as strong as each sensor's.
     scratch: Work
 
 
@@ -62,6 +63,7 @@ def new_world(e: Experience, n_actions: int) -> World:
         zeros(memory, outputs),
         zeros(memory, dtype=bool),
         np.ones(outputs),
+        zeros(outputs - 1),
         Work(zeros(size), new_features(basis), zeros(outputs)),
     )
 
@@ -96,12 +98,17 @@ def look_up(w: World, x: Array) -> float:
 
 
 @inline
-def imagine(w: World, x: Array, action: int) -> tuple[float, int]:
-    """Overwrite x, just looked up, with a next state. Returns the reward, and the row of the residual that it used."""
+def imagine(w: World, x: Array, action: int, least: float) -> tuple[float, int]:
+    """Overwrite x, just looked up, with a next state. Returns the reward, and the row of the residual that it used.
+
+    An input's residual is left out if it is under `least` half-ranges.
+    """
     regress(w.smooth, w.scratch, x, action)
     row, outputs = precedent(w.atlas, action), w.scratch.outputs
     for output in range(len(outputs) - w.terminal[row]):
-        outputs[output] += w.realism[output] * w.residuals[row, output]
+        residual = w.realism[output] * w.residuals[row, output]
+        if output == len(x) or abs(residual) * w.smooth.frame[output, GAIN] >= least:
+            outputs[output] += residual
     move(w.smooth, x, outputs)
     return w.info.usual_reward + outputs[-1], row
 
@@ -113,28 +120,3 @@ def forecast(r: Regression, work: Work, actions: Array, path: Array) -> None:
         regress(r, work, path[t], actions[t])
         copy(path[t], path[t + 1])
         move(r, path[t + 1], work.outputs)
-
-
-@outline
-def _copy_dictionary(source: Dictionary, target: Dictionary) -> None:
-    target.info.count, target.info.blocks = source.info.count, source.info.blocks
-    copy(source.scale.axes, target.scale.axes)
-    copy(source.centers, target.centers)
-    copy(source.boxes, target.boxes)
-
-
-@inline
-def publish(draft: World, w: World) -> None:
-    """`w = draft`."""
-    w.info.ready, w.info.usual_reward, w.atlas.info.radius = True, draft.info.usual_reward, draft.atlas.info.radius
-    _copy_dictionary(draft.smooth.basis, w.smooth.basis)
-    _copy_dictionary(draft.atlas.cells, w.atlas.cells)
-    copy(draft.smooth.frame, w.smooth.frame)
-    copy(draft.smooth.stops, w.smooth.stops)
-    copy(draft.smooth.linear, w.smooth.linear)
-    copy(draft.smooth.weights, w.smooth.weights)
-    copy(draft.atlas.lists, w.atlas.lists)
-    copy(draft.atlas.links, w.atlas.links)
-    copy(draft.residuals, w.residuals)
-    copy(draft.terminal, w.terminal)
-    copy(draft.realism, w.realism)
