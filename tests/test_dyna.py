@@ -11,7 +11,7 @@ import onlinekrl as krl
 from onlinekrl import plots
 from onlinekrl.core import dictionary
 from onlinekrl.core.dyna import ending, evidence, refitting
-from onlinekrl.core.dyna.experience import GAIN, MIDDLE
+from onlinekrl.core.dyna.experience import GAIN, MIDDLE, PERIOD
 
 PUSH = np.array([0.05, -0.1, 0.0])  # By action, in no order.
 
@@ -152,6 +152,15 @@ def test_a_periodic_input_and_a_hard_stop_are_modelled():
     assert_allclose(end, [6.0 - 2 * np.pi, -0.5], atol=1e-3)
 
 
+def test_an_angle_and_a_counter_that_wrap_are_found_but_a_switch_is_not():
+    rng, t = np.random.default_rng(0), np.arange(1001)
+    actions = rng.integers(3, size=1000)
+    path = np.c_[np.r_[0, np.cumsum(0.2 + 0.1 * PUSH[actions])] % (2 * np.pi), t % 10, t // 7 % 2]
+    agent = fitted(krl.Transitions(path[:-1], actions, np.zeros(1000), path[1:]))
+    assert_allclose(agent._core.world.smooth.frame[:, PERIOD], [-2 * np.pi, -10, 0], atol=0.01)
+    assert_allclose(agent.simulate([6.0, 8, 0], [2] * 4)[-1, :2], [6.8 - 2 * np.pi, 2], atol=0.03)
+
+
 def test_planning_on_a_log_of_random_jumps_finds_the_exact_values():
     """No smooth function fits these, so the residuals must carry the plant."""
     rng = np.random.default_rng(0)
@@ -195,6 +204,16 @@ def test_a_planner_that_goes_wrong_never_becomes_the_policy_and_starts_afresh(dr
         ages.append(int(planner.info["steps"]))
     assert min(np.diff(ages)) < 0
     assert krl.evaluate(agent, car, 30, seed=0).mean() > -110
+
+
+def test_beyond_the_champions_ranges_the_planner_acts():
+    agent = fitted(swings(spread=0.5), 40_000, curiosity=0)
+    champion, planner = agent._core.trial.champion, agent._core.planner.learner
+    champion.table.rows[:, 0] += 1e3
+    planner.table.rows[:, 1] += 1e3
+    assert agent.start([0.0, 0.0]) == 0
+    planner.dictionary.scale.axes["high"][0] = 50.0
+    assert agent.start([20.0, 0.0]) == 1 and agent.act([20.0, 0.0]) == 0
 
 
 def test_a_copy_plans_on_exactly_through_trials_refits_and_fresh_starts(driver):

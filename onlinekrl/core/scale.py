@@ -117,6 +117,16 @@ def widen(scale: Scale, factor: float) -> None:
 
 
 @inline
+def covers(scale: Scale, x: Array) -> bool:
+    """Whether every input of x is within its confirmed range."""
+    within = True
+    for i in range(len(x)):
+        axis = scale.axes[i]
+        within &= axis.low <= wrap(x[i], axis.period) <= axis.high
+    return within
+
+
+@inline
 def leaves_constant(scale: Scale, x: Array) -> bool:
     """Whether an input that has never varied, and so has no width, is now away from its value."""
     for i in range(len(x)):

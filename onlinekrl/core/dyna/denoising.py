@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.core.compiler import inline, outline
-from onlinekrl.core.dyna.experience import PERIOD, Experience, copy
+from onlinekrl.core.dyna.experience import Experience, copy, difference
 from onlinekrl.core.dyna.world import World, regress
 from onlinekrl.core.memory import Array, Record, record, zeros
-from onlinekrl.core.scale import wrap
 
 LEAST_GAIN = 0.2
 SIZES, SQUARES, PRODUCTS, LAST = range(4)  # The rows of `sums`.
@@ -46,7 +45,7 @@ def clean(f: Filter, w: World, step: Record, restart: bool) -> None:
     regress(w.smooth, w.scratch, out.before, step.action)
     f.info.count += 1
     for i in range(len(f.gains)):
-        surprise = wrap(step.after[i] - out.before[i] - w.scratch.outputs[i], w.smooth.frame[i, PERIOD])
+        surprise = difference(w.smooth.frame, i, step.after[i] - out.before[i], w.scratch.outputs[i])
         usual = min(max(surprise, -3.0 * f.noise[i]), 3.0 * f.noise[i])
         out.after[i] = step.after[i] - (1.0 - f.gains[i]) * usual
         f.sums[SIZES, i] += min(abs(surprise), 30.0 * f.noise[i]) if f.noise[i] > 0.0 else abs(surprise)

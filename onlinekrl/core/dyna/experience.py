@@ -8,11 +8,11 @@ import numpy as np
 from onlinekrl.core.compiler import compiled, inline, outline
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.random import below
-from onlinekrl.core.scale import Scale, new_scale, observe
+from onlinekrl.core.scale import Scale, new_scale, observe, wrap
 
 LANDMARKS = 64  # This many starting states, and as many terminal steps, are kept however old they are.
 WILD = 2.5  # Half-ranges from the middle beyond which a reading is not believed.
-MIDDLE, GAIN, PERIOD = range(3)  # The columns of a frame.
+MIDDLE, GAIN, PERIOD = range(3)  # The columns of a frame. A negative period is one found by `seams`.
 LOW, HIGH = range(2)
 
 
@@ -141,6 +141,12 @@ def embed(frame: Array, x: Array, z: Array) -> None:
             extra += 1
         else:
             z[i] = min(max(offset * frame[i, GAIN], -1e6), 1e6)
+
+
+@inline
+def difference(frame: Array, i: int, a: float, b: float) -> float:
+    """`a - b` along input i, the short way round if it wraps."""
+    return wrap(a - b, abs(frame[i, PERIOD]))
 
 
 @inline

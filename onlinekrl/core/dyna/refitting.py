@@ -12,13 +12,25 @@ from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import COORDINATES, locate
 from onlinekrl.core.dyna import atlas, denoising, evidence
 from onlinekrl.core.dyna.copying import overwrite
-from onlinekrl.core.dyna.experience import GAIN, HIGH, LOW, PERIOD, Experience, copy, draw, embed, is_wild, set_frame
+from onlinekrl.core.dyna.experience import (
+    GAIN,
+    HIGH,
+    LOW,
+    PERIOD,
+    Experience,
+    copy,
+    difference,
+    draw,
+    embed,
+    is_wild,
+    set_frame,
+)
+from onlinekrl.core.dyna.seams import mark_seams
 from onlinekrl.core.dyna.world import CENTERS, World, new_world
 from onlinekrl.core.growth import admit, clear
 from onlinekrl.core.lanes import LANES
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.pointers import fetch
-from onlinekrl.core.scale import wrap
 
 CANDIDATES = 12  # For each centre.
 ATTRACTION = 3e-6  # The weight of a sample of `_write_attraction`, beside 1 for a real one.
@@ -57,6 +69,7 @@ def new_fit(e: Experience, n_actions: int) -> Fit:
 def _begin(f: Fit, e: Experience) -> None:
     smooth = f.draft.smooth
     set_frame(e.scale, smooth.frame)
+    mark_seams(e, smooth.frame)
     copy(e.stops, smooth.stops)
     f.draft.info.usual_reward = e.info.most_reward if e.info.steps > e.info.ends else 0.0
     clear(smooth.basis)
@@ -110,7 +123,7 @@ def _write_targets(f: Fit, step: Record) -> None:
     smooth, r, y, predicted = f.draft.smooth, f.scratch.regressors, f.scratch.targets, f.solver.error
     rls.predict(f.solver, r, len(r), predicted)
     for i in range(len(smooth.frame)):
-        y[i] = wrap(step.after[i] - step.before[i], smooth.frame[i, PERIOD]) if smooth.frame[i, GAIN] > 0.0 else 0.0
+        y[i] = difference(smooth.frame, i, step.after[i], step.before[i]) if smooth.frame[i, GAIN] > 0.0 else 0.0
         if step.after[i] == smooth.stops[i, LOW]:
             y[i] = min(y[i], predicted[i])
         elif step.after[i] == smooth.stops[i, HIGH]:

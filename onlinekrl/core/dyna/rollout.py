@@ -5,11 +5,10 @@ import numpy as np
 from onlinekrl.core.compiler import inline
 from onlinekrl.core.dyna import ending
 from onlinekrl.core.dyna.atlas import any_step
-from onlinekrl.core.dyna.experience import GAIN, LANDMARKS, PERIOD, Experience, copy, draw
+from onlinekrl.core.dyna.experience import GAIN, LANDMARKS, Experience, copy, difference, draw
 from onlinekrl.core.dyna.world import World, imagine
 from onlinekrl.core.memory import Array
 from onlinekrl.core.random import uniform
-from onlinekrl.core.scale import wrap
 
 FROM_CELL = 0.4  # The share of recorded states that are drawn by cell, which favours the rare ones.
 MARGIN = 0.05  # The share of each input's range by which the learners see past it.
@@ -46,7 +45,7 @@ def _final_reward(e: Experience, frame: Array, x: Array) -> float:
     for row in range(min(e.info.ends, LANDMARKS)):
         distance2 = 0.0
         for i in range(len(x)):
-            distance2 += (wrap(x[i] - e.ends[row].after[i], frame[i, PERIOD]) * frame[i, GAIN]) ** 2
+            distance2 += (difference(frame, i, x[i], e.ends[row].after[i]) * frame[i, GAIN]) ** 2
         if distance2 < least:
             reward, least = e.ends[row].reward, distance2
     return reward

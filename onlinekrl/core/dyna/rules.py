@@ -14,14 +14,14 @@ from onlinekrl.core import sarsa
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import Dictionary
 from onlinekrl.core.dyna import ending, refitting, trials, turns
-from onlinekrl.core.dyna.experience import Experience, add_start, add_step, copy, is_clueless
+from onlinekrl.core.dyna.experience import PERIOD, Experience, add_start, add_step, copy, is_clueless
 from onlinekrl.core.dyna.planning import Dreamer, mature, new_dreamer, practise
 from onlinekrl.core.dyna.world import World, look_up, move, new_world, regress
 from onlinekrl.core.exploration import best, epsilon_greedy
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.pointers import BY_ADDRESS
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
-from onlinekrl.core.scale import leaves_constant, wrap
+from onlinekrl.core.scale import covers, leaves_constant, wrap
 
 FIT_SHARE, STUDY_SHARE = 0.05, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
 RANDOM_STEPS, EPSILON = 20, 0.02
@@ -136,12 +136,22 @@ def _judge_model(s: Dyna) -> None:
 
 
 @inline
+def _driver(s: Dyna) -> sarsa.Sarsa:
+    """The learner that acts. Outside the ranges that the champion practised in, only the planner can know better."""
+    if s.info.exploring:
+        return s.explorer.learner
+    planner, policy = s.planner.learner, _policy(s)
+    strange = not covers(policy.dictionary.scale, s.x) and covers(planner.dictionary.scale, s.x)
+    return planner if strange and planner.info.steps > 0 and not s.info.doubted else policy
+
+
+@inline
 def _choose(s: Dyna) -> int:
     if s.info.doubted and s.info.curiosity > 0.0:
         s.info.action = s.direct.info.action
         return s.info.action
     values = s.port.scratch.values
-    sarsa.values(s.explorer.learner if s.info.exploring else _policy(s), s.x, values)
+    sarsa.values(_driver(s), s.x, values)
     blind = s.experience.info.steps < RANDOM_STEPS
     s.info.action = epsilon_greedy(values, 1.0 if blind else EPSILON * min(s.info.curiosity, 1.0), s.port.rng)
     return s.info.action
@@ -157,7 +167,7 @@ def _test(s: Dyna, action: int, reward: float, x: Array, terminated: bool) -> No
     s.info.tested += 1
     rate = 1.0 / min(s.info.tested, ERROR_WINDOW)
     for i in range(len(x)):
-        period = s.experience.scale.axes[i].period
+        period = max(s.experience.scale.axes[i].period, -s.world.smooth.frame[i, PERIOD])
         miss2 = wrap(x[i] - predicted[i], period) ** 2
         s.errors[MISS, i] += rate * (miss2 - s.errors[MISS, i])
         s.errors[CHANGE, i] += rate * (wrap(x[i] - s.x[i], period) ** 2 - s.errors[CHANGE, i])

@@ -12,7 +12,7 @@ import numpy as np
 from onlinekrl.core.compiler import compiled, inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, locate, new_dictionary, new_features
 from onlinekrl.core.dyna.atlas import Atlas, find, new_atlas, precedent
-from onlinekrl.core.dyna.experience import GAIN, HIGH, LOW, PERIOD, Experience, copy, embed, embedded_size
+from onlinekrl.core.dyna.experience import GAIN, HIGH, LOW, MIDDLE, PERIOD, Experience, copy, embed, embedded_size
 from onlinekrl.core.lanes import LANES, fma, load, splat, total
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.scale import new_scale, wrap
@@ -87,7 +87,9 @@ def regress(r: Regression, work: Work, x: Array, action: int) -> None:
 def move(r: Regression, x: Array, change: Array) -> None:
     """Add a change to x, within the stops."""
     for i in range(len(x)):
-        x[i] = min(max(wrap(x[i] + change[i], r.frame[i, PERIOD]), r.stops[i, LOW]), r.stops[i, HIGH])
+        period = r.frame[i, PERIOD]
+        middle = r.frame[i, MIDDLE] if period < 0.0 else 0.0
+        x[i] = min(max(middle + wrap(x[i] + change[i] - middle, abs(period)), r.stops[i, LOW]), r.stops[i, HIGH])
 
 
 @outline
