@@ -10,6 +10,7 @@ from learners import feed, stream
 
 import onlinekrl as krl
 from onlinekrl.core import lanes, random
+from onlinekrl.core.pointers import pinned_type
 
 
 @numba.njit
@@ -34,6 +35,12 @@ def test_exp_is_accurate():
 def test_simd_access_obeys_bounds_checks():
     with pytest.raises(IndexError):
         numba.njit(lambda x: lanes.total(lanes.load(x, 2)), boundscheck=True)(np.zeros((2, lanes.LANES)))
+
+
+def test_tuples_of_the_same_name_and_form_have_addresses_of_different_types():
+    one, other = (kind(2, 3)._core.scratch for kind in (krl.TrueOnlineSarsa, krl.ActorCritic))
+    assert str(numba.typeof(one)) == str(numba.typeof(other))
+    assert pinned_type(one) != pinned_type(other)
 
 
 def test_random_draws_have_the_right_distributions():

@@ -33,6 +33,13 @@ from onlinekrl.core.memory import Array
 _WORD = ir.IntType(64)
 
 
+def _spelling(kind: Any) -> str:
+    """A type's name, but with its tuples' modules: Numba's own can be the same for two classes called `Work`."""
+    if not isinstance(kind, types.BaseNamedTuple):
+        return str(kind)
+    return f"{kind.instance_class.__module__}.{kind.instance_class.__name__}({', '.join(map(_spelling, kind))})"
+
+
 class Pinned(types.Type):
     """The Numba type of the address of a pinned tuple. Python passes it as an int.
 
@@ -42,7 +49,7 @@ class Pinned(types.Type):
     def __init__(self, target: Any) -> None:
         self.target, self.instance_class = target, getattr(target, "instance_class", None)
         # Numba keys types, and names symbols, by this: spelled out, it would run to many kilobytes.
-        super().__init__(f"Pinned({hashlib.sha256(str(target).encode()).hexdigest()[:16]})")
+        super().__init__(f"Pinned({hashlib.sha256(_spelling(target).encode()).hexdigest()[:16]})")
 
 
 @register_model(Pinned)
@@ -56,26 +63,17 @@ def _unbox_pinned(kind: Any, value: Any, c: Any) -> Any:
     return NativeValue(c.builder.ptrtoint(c.pyapi.long_as_voidptr(value), _WORD))
 
 
-def _load_tuple(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return builder.load(builder.inttoptr(values[0], context.get_value_type(signature.return_type).as_pointer()))
-
-
 @intrinsic
 def fetch(_: Any, address: Any) -> Any:
     """The tuple at a `Pinned` address."""
-    return address.target(address), _load_tuple
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(builder.inttoptr(values[0], context.get_value_type(signature.return_type).as_pointer()))
+
+    return address.target(address), codegen
 
 
 BY_ADDRESS: set[type] = set()
-"""States so large that passing them by value makes compiling, and every `outline` call, several times slower."""
-
-
-@intrinsic
-def reach(_: Any, address: Any) -> Any:
-    """`fetch(address)`, or the address itself if its tuple's class is in `BY_ADDRESS`."""
-    if address.instance_class in BY_ADDRESS:
-        return address(address), lambda context, builder, _, values: values[0]
-    return address.target(address), _load_tuple
 
 
 @infer_getattr

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from onlinekrl.core.compiler import by_type, compiled, inline
 from onlinekrl.core.memory import Array, Record, record, zeros
-from onlinekrl.core.pointers import reach
 from onlinekrl.core.random import new_stream
 
 START, STEP, ACT, VALUES, NOVELTY, IDLE = range(6)
@@ -100,9 +99,8 @@ def _check_batch(batch: Array) -> None:
 
 
 @compiled
-def serve(address: Any, request: int, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
-    """Carry out a request on the pinned state at `address`, for the observation in its buffers."""
-    state = reach(address)
+def serve(state: Any, request: int, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
+    """Carry out a request on a state, given by its `Pinned` address, for the observation in its buffers."""
     info, buffers = state.port.info, state.port.scratch
     if request == IDLE:
         _idle(state, applied)
@@ -139,16 +137,16 @@ def serve(address: Any, request: int, reward: float, terminated: bool, truncated
 
 
 @compiled
-def screen_batch(address: Any, batch: Array, choices: Array) -> None:
+def screen_batch(state: Any, batch: Array, choices: Array) -> None:
     """Write each row's greedy action to `choices`, or `UNDECIDED` if it must go through `serve`."""
     _check_batch(batch)
     for row in range(len(batch)):
         choices[row] = UNDECIDED
-    _screen(reach(address), batch, choices)
+    _screen(state, batch, choices)
 
 
 @compiled
-def serve_batch(address: Any, batch: Array, actions: Array) -> bool:
+def serve_batch(state: Any, batch: Array, actions: Array) -> bool:
     """Write each row's continuous greedy action to `actions`, or return False if all must go through `serve`."""
     _check_batch(batch)
-    return bool(_greedy_batch(reach(address), batch, actions))
+    return bool(_greedy_batch(state, batch, actions))
