@@ -125,6 +125,15 @@ def test_continuous_actions_agree_to_the_last_bit(seed, n_inputs, size, width, c
     assert_array_equal(agent.act(batch), [agent.act(row) for row in batch])
 
 
+def test_continuous_actions_agree_as_the_centres_in_reach_change_and_where_distances_overflow():
+    rng, agent = np.random.default_rng(0), krl.ActorCritic(2, [-1.0], [1.0], width=1e-60, capacity=100, seed=0)
+    points = 5e-60 * rng.normal(size=(300, 2))
+    taught(agent, points, rng)
+    batch = np.concatenate([np.repeat(points[:5], 20, 0), agent.centers, points, np.repeat(points[5:15], 20, 0)])
+    for rows in (batch, np.vstack([batch, [1e100, 0.0]]), np.vstack([agent.centers[:16], batch])):
+        assert_array_equal(agent.act(rows), [agent.act(row) for row in rows])
+
+
 def test_continuous_actions_are_found_together_once_there_are_centres():
     rng, agent = np.random.default_rng(0), krl.ActorCritic(2, np.float32([-1.0]), np.float32([1.0]), seed=0)
     batch, out = rng.normal(size=(40, 2)), np.empty((40, 1))

@@ -9,8 +9,8 @@ import math
 from typing import NamedTuple
 
 from onlinekrl.core.actor import PER_OUTPUT, TRACE, WEIGHT, add, clear_traces, inherit, predict, product, reinforce
-from onlinekrl.core.blending import blend_batch
-from onlinekrl.core.compiler import compiled, inline, outline
+from onlinekrl.core.blending import as_columns, blend_columns, new_columns
+from onlinekrl.core.compiler import allocating, compiled, inline, outline
 from onlinekrl.core.dictionary import Dictionary, Features, copy_features, distance, locate, locate_inline, new_features
 from onlinekrl.core.exploration import best, gibbs
 from onlinekrl.core.growth import is_new
@@ -239,14 +239,15 @@ def _mean_weight(rows: Array, output: int, block: int, lane: int) -> float:
     return rows[block, WEIGHT + PER_OUTPUT * output, lane]
 
 
-@inline
+@allocating
 def greedy_batch(s: ActorCritic, batch: Array, actions: Array) -> bool:
     """`greedy` among continuous actions, for each row."""
-    if not blend_batch(s.dictionary, s.scratch.features, _mean_weight, s.table.rows, batch, actions):
+    means = new_columns(len(s.axes), len(batch))
+    if not blend_columns(s.dictionary, s.scratch.features, _mean_weight, s.table.rows, as_columns(batch), means):
         return False
     for j in range(len(s.axes)):
         for row in range(len(batch)):
-            actions[row, j] = _in_units(s.axes[j], actions[row, j])
+            actions[row, j] = _in_units(s.axes[j], means[j, row])
     return True
 
 

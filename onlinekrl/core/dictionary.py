@@ -13,17 +13,19 @@ from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.lanes import (
     LANES,
     LOG2_E,
+    Exponent,
     Lanes,
     at_most,
-    exp2,
     first_lane,
     fma,
     load,
     maximum,
     minimum,
+    power_of_two,
     shortest,
     smallest,
     splat,
+    split_exponent,
     store,
     total,
     zero_if_above,
@@ -237,9 +239,15 @@ def window(d: Dictionary, nearest2: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def gaussians(distance2: Lanes, shift: Lanes, limit: Lanes) -> Lanes:
-    """Kernel values in a `window`."""
-    return zero_if_above(exp2((shift - distance2) * (0.5 * LOG2_E)), distance2, limit)
+def exponent(distance2: Lanes, shift: Lanes) -> Exponent:
+    """What `gaussians` needs first."""
+    return split_exponent((shift - distance2) * (0.5 * LOG2_E))
+
+
+@inline
+def gaussians(power: Exponent, distance2: Lanes, limit: Lanes) -> Lanes:
+    """Kernel values in a `window`, from their `exponent`."""
+    return zero_if_above(power_of_two(power), distance2, limit)
 
 
 @inline
@@ -249,8 +257,10 @@ def locate_inline(d: Dictionary, x: Array, f: Features) -> None:
     count = _keep_near(f, measured, nearest2, min(nearest2 + d.info.reach2, FAR))
     shift, limit = window(d, splat(nearest2))
     mass = energy = splat(0.0)
+    following = exponent(load(f.values, 0), shift)
     for k in range(count):
-        kernel = gaussians(load(f.values, k), shift, limit)
+        power, following = following, exponent(load(f.values, min(k + 1, count - 1)), shift)
+        kernel = gaussians(power, load(f.values, k), limit)
         mass, energy = mass + kernel, fma(kernel, kernel, energy)
         store(f.values, k, kernel)
     factor = 1.0 / total(mass) if d.info.normalize and count else 1.0

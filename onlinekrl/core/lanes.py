@@ -212,17 +212,30 @@ _POWER = (  # (2^r - 1) / r on [-1/2, 1/2], interpolated at Chebyshev nodes.
     7.072585949269223e-09,
     4.4549605981865186e-10,
 )
+Exponent = tuple[Lanes, Lanes]  # The nearest integer plus `_ROUNDER`, and the remainder.
+
+
+@inline
+def split_exponent(x: Lanes) -> Exponent:
+    """The first part of `exp2`. A loop runs faster if it does this a turn ahead, which shortens its chain of waits."""
+    shifted = x + _ROUNDER
+    return shifted, x - (shifted - _ROUNDER)
+
+
+@inline
+def power_of_two(exponent: Exponent) -> Lanes:
+    """The rest of `exp2`."""
+    c, (shifted, r) = _POWER, exponent
+    r2 = r * r  # Even and odd powers apart: two short dependency chains in place of one long one.
+    even = fma(fma(fma(fma(fma(c[9], r2, c[7]), r2, c[5]), r2, c[3]), r2, c[1]), r2, 1.0)
+    odd = fma(fma(fma(fma(fma(c[10], r2, c[8]), r2, c[6]), r2, c[4]), r2, c[2]), r2, c[0])
+    return _scale_by_power(fma(odd, r, even), shifted)
 
 
 @inline
 def exp2(x: Lanes) -> Lanes:
     """2^x for x in [-1000, 1000], to a relative error under 1e-15. Any other lane gives nonsense."""
-    shifted = x + _ROUNDER
-    c, r = _POWER, x - (shifted - _ROUNDER)
-    r2 = r * r  # Even and odd powers apart: two short dependency chains in place of one long one.
-    even = fma(fma(fma(fma(fma(c[9], r2, c[7]), r2, c[5]), r2, c[3]), r2, c[1]), r2, 1.0)
-    odd = fma(fma(fma(fma(fma(c[10], r2, c[8]), r2, c[6]), r2, c[4]), r2, c[2]), r2, c[0])
-    return _scale_by_power(fma(odd, r, even), shifted)
+    return power_of_two(split_exponent(x))
 
 
 _TAYLOR = tuple(math.log(2.0) ** power / math.factorial(power) for power in range(6))

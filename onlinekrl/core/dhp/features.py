@@ -37,15 +37,32 @@ def new_place(dictionary: Dictionary) -> Place:
 
 
 @inline
+def linear(error: float, period: float) -> float:
+    """The affine feature of one error."""
+    radius = period / (2.0 * math.pi)
+    return radius * math.sin(error / radius) if period > 0.0 else error
+
+
+@inline
+def squared_widths(away: float, inverse_width: float) -> float:
+    """One input's share of the squared distance from the point of rest."""
+    return min(abs(away) * inverse_width, 1e100) ** 2
+
+
+@inline
+def fade_at(distance2: float) -> float:
+    """The fade, from that squared distance."""
+    return distance2 / (distance2 + FADE)
+
+
+@inline
 def aim_inline(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
     """Set the state, its errors and the affine features."""
     for i in range(len(x)):
         period = d.scale.axes[i].period
-        error = line = wrap(x[i] - setpoint[i], period)
-        if period > 0.0:
-            radius = period / (2.0 * math.pi)
-            line = radius * math.sin(error / radius)
-        place.x[i], place.error[i], place.away[i], place.line[i] = x[i], error, wrap(error - rest[i], period), line
+        error = wrap(x[i] - setpoint[i], period)
+        place.x[i], place.error[i] = x[i], error
+        place.away[i], place.line[i] = wrap(error - rest[i], period), linear(error, period)
 
 
 @outline
@@ -59,8 +76,8 @@ def set_fade(place: Place, d: Dictionary) -> None:
     """Set the distance from the point of rest, and the fade."""
     distance2 = 0.0
     for i in range(len(place.error)):
-        distance2 += min(abs(place.away[i]) * d.scale.axes[i].inverse_width, 1e100) ** 2
-    place.info.distance2, place.info.fade = distance2, distance2 / (distance2 + FADE)
+        distance2 += squared_widths(place.away[i], d.scale.axes[i].inverse_width)
+    place.info.distance2, place.info.fade = distance2, fade_at(distance2)
 
 
 @outline
