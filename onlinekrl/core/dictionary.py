@@ -1,7 +1,8 @@
 """The online dictionary, and its selective Gaussian features exp(-d^2 / 2), with d in widths.
 
 Centres are kept in raw units, in blocks of `LANES`; slot s is lane s % LANES of block s // LANES. Each block has a
-bounding box, so a state is compared only with the blocks that can give it a feature. `growth` adds the centres.
+bounding box, so a state is compared only with the blocks that can give it a feature. A large dictionary finds those
+through a `sieve`. `growth` adds the centres.
 """
 
 import math
@@ -32,6 +33,7 @@ from onlinekrl.core.lanes import (
 )
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.scale import Scale, leaves_constant
+from onlinekrl.core.sieve import FEWEST_BLOCKS, UNSIFTED, Sieve, new_sieve, sift
 
 FAR = 1e300  # Squared distances are capped here, which keeps them below those of vacant slots.
 FAINTEST = 1e-30  # Kernel values under this count as 0.
@@ -46,6 +48,7 @@ class Dictionary(NamedTuple):
     scale: Scale
     centers: Array  # (blocks, 2 + inputs, LANES)
     boxes: Array  # (groups, 1 + 2 inputs, LANES): block b's box is lane b % LANES of group b // LANES.
+    scratch: Sieve
 
 
 class Features(NamedTuple):
@@ -95,7 +98,7 @@ def new_dictionary(
         steady_widening=widening[0] / capacity,
         urgent_widening=float(widening[1]),
     )
-    return Dictionary(info, scale, centers, boxes)
+    return Dictionary(info, scale, centers, boxes, new_sieve(blocks, n_inputs))
 
 
 def new_features(dictionary: Dictionary) -> Features:
@@ -179,9 +182,15 @@ def add_square(axis: Record, x: Lanes, centers: Lanes, periodic: bool, distance2
 
 
 @inline
-def _measure_within(d: Dictionary, x: Array, f: Features, limit: float, periodic: bool) -> tuple[int, Lanes]:
+def _measure_within(
+    d: Dictionary, x: Array, f: Features, limit: float, reach2: float, periodic: bool
+) -> tuple[int, Lanes]:
     """Shortlist blocks in f, and write their squared distances. Returns the count, and each lane's least."""
-    count, least = _shortlist(d, x, f, limit, periodic), splat(np.inf)
+    count, least = UNSIFTED, splat(np.inf)
+    if d.info.blocks >= FEWEST_BLOCKS:
+        count = sift(d.scratch, d.scale, d.centers, d.info.blocks, x, limit, reach2, f.blocks)
+    if count == UNSIFTED:
+        count = _shortlist(d, x, f, limit, periodic)
     for k in range(count):
         block, distance2 = f.blocks[k], splat(0.0)
         for i in range(len(x)):
@@ -200,15 +209,15 @@ def _measure(d: Dictionary, x: Array, f: Features, reach2: float) -> tuple[int, 
     while True:  # Once is enough, unless x is far enough from all centres to become one.
         # Each branch is compiled for what it knows. Over so few inputs, a loop costs as much as the work in it.
         if d.scale.info.periodic:
-            count, least = _measure_within(d, x, f, limit, True)
+            count, least = _measure_within(d, x, f, limit, reach2, True)
         elif len(x) == 2:
-            count, least = _measure_within(d, x[:2], f, limit, False)
+            count, least = _measure_within(d, x[:2], f, limit, reach2, False)
         elif len(x) == 3:
-            count, least = _measure_within(d, x[:3], f, limit, False)
+            count, least = _measure_within(d, x[:3], f, limit, reach2, False)
         elif len(x) == 4:
-            count, least = _measure_within(d, x[:4], f, limit, False)
+            count, least = _measure_within(d, x[:4], f, limit, reach2, False)
         else:
-            count, least = _measure_within(d, x, f, limit, False)
+            count, least = _measure_within(d, x, f, limit, reach2, False)
         nearest2 = smallest(least)
         needed = min(nearest2 + reach2, FAR)
         if needed <= limit or count == d.info.blocks:

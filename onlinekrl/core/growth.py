@@ -10,6 +10,7 @@ from onlinekrl.core.dictionary import COORDINATES, LAST_USED, MIDDLES, VACANCY, 
 from onlinekrl.core.lanes import LANES, at_most, first_lane, load, smallest, store
 from onlinekrl.core.memory import Array
 from onlinekrl.core.scale import widen, wrap
+from onlinekrl.core.sieve import copy_block, extent
 
 
 @inline
@@ -26,14 +27,15 @@ def _vacant(d: Dictionary, block: int) -> int:
 
 
 @outline
-def _fit_box(centers: Array, boxes: Array, block: int) -> None:
-    group, place = block // LANES, block % LANES
+def _fit_box(d: Dictionary, block: int) -> None:
+    centers, boxes, group, place = d.centers, d.boxes, block // LANES, block % LANES
     boxes[group, VACANCY, place] = vacancy = smallest(load(centers, (block, VACANCY)))
     for i in range(centers.shape[1] - COORDINATES if vacancy == 0.0 else 0):
-        values, vacant = load(centers, (block, COORDINATES + i)), load(centers, (block, VACANCY))
-        low, high = smallest(vacant + values), -smallest(vacant - values)
+        low, high = extent(centers, block, COORDINATES + i)
         boxes[group, MIDDLES + 2 * i, place] = middle = 0.5 * (low + high)
         boxes[group, MIDDLES + 2 * i + 1, place] = max(high - middle, middle - low)
+    if d.scratch.info.built:
+        copy_block(d.scratch, centers, block)
 
 
 @inline
@@ -48,7 +50,7 @@ def _evict(d: Dictionary) -> int:
     widen(d.scale, 1.0 + d.info.steady_widening + d.info.urgent_widening / age)
     lane = first_lane(at_most(load(d.centers, (block, LAST_USED)), oldest))
     d.centers[block, VACANCY, lane] = d.centers[block, LAST_USED, lane] = np.inf
-    _fit_box(d.centers, d.boxes, block)
+    _fit_box(d, block)
     return block * LANES + lane
 
 
@@ -71,8 +73,8 @@ def _split(d: Dictionary, rows: Array, block: int, empty: int) -> None:
             rank += rival < value or (rival == value and other < lane)
         loser = empty if rank < LANES // 2 else block
         d.centers[loser, VACANCY, lane] = d.centers[loser, LAST_USED, lane] = np.inf
-    _fit_box(d.centers, d.boxes, block)
-    _fit_box(d.centers, d.boxes, empty)
+    _fit_box(d, block)
+    _fit_box(d, empty)
 
 
 @inline
@@ -117,7 +119,7 @@ def admit(d: Dictionary, x: Array, f: Features, rows: Array) -> tuple[int, int]:
     d.centers[block, VACANCY, lane], d.centers[block, LAST_USED, lane] = 0.0, d.scale.info.clock
     for i in range(len(x)):
         d.centers[block, COORDINATES + i, lane] = wrap(x[i], d.scale.axes[i].period)
-    _fit_box(d.centers, d.boxes, block)
+    _fit_box(d, block)
     d.info.blocks = max(d.info.blocks, block + 1)
     return block * LANES + lane, offshoot
 
@@ -126,6 +128,7 @@ def admit(d: Dictionary, x: Array, f: Features, rows: Array) -> tuple[int, int]:
 def clear(d: Dictionary) -> None:
     """Drop every centre."""
     d.info.count = d.info.blocks = 0
+    d.scratch.info.built = False
     for block in range(len(d.centers)):
         d.boxes[block // LANES, VACANCY, block % LANES] = np.inf
         for lane in range(LANES):

@@ -1,4 +1,4 @@
-"""A SIMD value of `LANES` doubles for compiled code, or of `SINGLES` singles if it comes from a float32 array.
+"""A SIMD value of `LANES` doubles for compiled code, or of `SINGLES` singles if it comes from float32 or integers.
 
 Arrays whose last axis has length `LANES` are read with `load` and written with `store`. Values support `+ - * /` and
 `abs`, and a scalar stands for itself in every lane. No operation is reordered, so results do not depend on where a
@@ -32,7 +32,7 @@ class _LanesType(types.Type):
 
 
 _LANES, _SINGLES = _LanesType(types.float64, ir.DoubleType(), LANES), _LanesType(types.float32, ir.FloatType(), SINGLES)
-_HELD_BY = {types.float64: _LANES, types.float32: _SINGLES}
+_HELD_BY = {types.float64: _LANES, types.float32: _SINGLES, types.int16: _SINGLES, types.int8: _SINGLES}
 
 
 @register_model(_LanesType)
@@ -95,7 +95,7 @@ def _reduction(combine: Callable[..., Any]) -> Any:
             vector = combine(builder, *halves)
         return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return _unary(emit, types.float64)
+    return intrinsic(lambda _, a: _typed(a.scalar, (a,), emit))
 
 
 def _at_most(builder: Any, a: Any, b: Any) -> Any:
@@ -171,7 +171,10 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """
 
     def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature.args, values, signature.return_type.vector), align=4)
+        wanted = signature.return_type.vector
+        vector = ir.VectorType(context.get_value_type(array.dtype), wanted.count)
+        loaded = builder.load(_address(context, builder, signature.args, values, vector), align=1)
+        return loaded if vector == wanted else builder.sitofp(loaded, wanted)
 
     return (_HELD_BY[array.dtype](array, index), codegen) if _addressable(array, index) else None
 
@@ -186,7 +189,9 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(stored, _address(context, builder, signature.args, values, vector), align=4)
         return context.get_dummy_value()
 
-    fits = _addressable(array, index) and value in (_LANES, _HELD_BY[array.dtype])
+    fits = (
+        _addressable(array, index) and isinstance(array.dtype, types.Float) and value in (_LANES, _HELD_BY[array.dtype])
+    )
     return (types.none(array, index, value), codegen) if fits else None
 
 

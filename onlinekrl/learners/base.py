@@ -15,6 +15,7 @@ from onlinekrl.core.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, b
 from onlinekrl.core.memory import Array, budgeted, saved_arrays
 from onlinekrl.core.pointers import pin, pinned_type
 from onlinekrl.core.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, UNDECIDED, VALUES
+from onlinekrl.core.sieve import discard_sieves
 from onlinekrl.data.transitions import Transitions
 from onlinekrl.files import PathLike
 from onlinekrl.learners.options import as_saved, checked
@@ -178,6 +179,7 @@ class Learner:
             if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (target.shape, target.dtype):
                 raise ValueError(f"its array {name} is missing or has the wrong form")
             target[...] = arrays[name]
+        discard_sieves(self._core)
 
     def _action(self, index: int) -> Any:
         return self._choices[index] if self._hand_out is None else self._hand_out(self._choices[index])
