@@ -266,10 +266,9 @@ def locate_inline(d: Dictionary, x: Array, f: Features) -> None:
     count = _keep_near(f, measured, nearest2, min(nearest2 + d.info.reach2, FAR))
     shift, limit = window(d, splat(nearest2))
     mass = energy = splat(0.0)
-    following = exponent(load(f.values, 0), shift)
     for k in range(count):
-        power, following = following, exponent(load(f.values, min(k + 1, count - 1)), shift)
-        kernel = gaussians(power, load(f.values, k), limit)
+        distance2 = load(f.values, k)
+        kernel = gaussians(exponent(distance2, shift), distance2, limit)
         mass, energy = mass + kernel, fma(kernel, kernel, energy)
         store(f.values, k, kernel)
     factor = 1.0 / total(mass) if d.info.normalize and count else 1.0
