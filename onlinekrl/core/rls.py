@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.core.compiler import inline, outline
+from onlinekrl.core.lanes import LANES, fma, load, splat, store, total
 from onlinekrl.core.memory import zeros
+
+STRIP = 3 * LANES  # The columns of P whose sums are kept in registers.
 
 
 class LeastSquares(NamedTuple):
@@ -31,30 +34,47 @@ def allocate(outputs: int, capacity: int, prior: float | np.ndarray = 100.0) -> 
 
 
 @inline
+def _dot(a: np.ndarray, b: np.ndarray, n: int) -> float:
+    whole, sums = n - n % LANES, splat(0.0)
+    for i in range(0, whole, LANES):
+        sums = fma(load(a, i), load(b, i), sums)
+    result = total(sums) if whole else 0.0
+    for i in range(whole, n):
+        result += a[i] * b[i]
+    return result
+
+
+@inline
 def predict(rls: LeastSquares, r: np.ndarray, n: int, out: np.ndarray) -> None:
     """Write the predicted outputs to `out`."""
     for k in range(rls.weights.shape[0]):
-        total = 0.0
-        for i in range(n):
-            total += rls.weights[k, i] * r[i]
-        out[k] = total
+        out[k] = _dot(rls.weights[k], r, n)
 
 
 @outline
 def variance(rls: LeastSquares, r: np.ndarray, n: int) -> float:
     """The predictive variance r'Pr, in units of the noise's. Leaves Pr in `gain`. Zeros in `r` cost nothing."""
     gain, covariance = rls.gain, rls.covariance
-    for j in range(n):
-        gain[j] = 0.0
-    for i in range(n):
-        entry = r[i]
-        if entry != 0.0:
-            for j in range(n):
-                gain[j] += entry * covariance[i, j]
-    total = 0.0
-    for i in range(n):
-        total += r[i] * gain[i]
-    return max(total, 0.0)
+    if n < STRIP:
+        for j in range(n):
+            gain[j] = 0.0
+        for i in range(n):
+            entry = r[i]
+            if entry != 0.0:
+                for j in range(n):
+                    gain[j] += entry * covariance[i, j]
+    for strip in range(0, n if n >= STRIP else 0, STRIP):
+        j = min(strip, n - STRIP)  # The last strip may overlap the one before.
+        a = b = c = splat(0.0)
+        for i in range(n):
+            if r[i] != 0.0:
+                a = fma(r[i], load(covariance, (i, j)), a)
+                b = fma(r[i], load(covariance, (i, j + LANES)), b)
+                c = fma(r[i], load(covariance, (i, j + 2 * LANES)), c)
+        store(gain, j, a)
+        store(gain, j + LANES, b)
+        store(gain, j + 2 * LANES, c)
+    return max(_dot(r, gain, n), 0.0)
 
 
 @inline
@@ -83,7 +103,7 @@ def absorb(rls: LeastSquares, n: int, spread: float, forgetting: float, weight: 
     """
     gain, covariance, weights = rls.gain, rls.covariance, rls.weights
     relative_trace = 0.0
-    for i in range(n):
+    for i in range(n if forgetting < 1.0 else 0):
         relative_trace += covariance[i, i] / rls.prior[i]
     keep = forgetting if relative_trace <= forgetting * n else 1.0
 

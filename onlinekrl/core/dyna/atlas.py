@@ -3,10 +3,24 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from onlinekrl.core.compiler import inline
-from onlinekrl.core.dictionary import VACANCY, Dictionary, Features, locate, new_dictionary, new_features
+from onlinekrl.core.dictionary import COORDINATES, VACANCY, Dictionary, Features, new_dictionary, new_features
 from onlinekrl.core.growth import admit, clear, is_new
-from onlinekrl.core.lanes import LANES
+from onlinekrl.core.lanes import (
+    LANES,
+    at_most,
+    first_lane,
+    fma,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    splat,
+    store,
+    zero_if_above,
+)
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.random import below
 from onlinekrl.core.scale import new_scale
@@ -52,8 +66,20 @@ def start_over(a: Atlas, finest: float) -> None:
 @inline
 def find(a: Atlas, z: Array) -> float:
     """Find the nearest cell, and return z's distance from its edge, in half-ranges."""
-    locate(a.cells, z, a.scratch)
-    return max(math.sqrt(a.scratch.info.distance2) - 1.0, 0.0) * a.info.radius
+    centers, least, blocks = a.cells.centers, splat(np.inf), splat(0.0)
+    for block in range(a.cells.info.blocks):
+        distance2 = load(centers, (block, VACANCY))
+        for i in range(len(z)):
+            gap = load(centers, (block, COORDINATES + i)) - z[i]
+            distance2 = fma(gap, gap, distance2)
+        blocks = maximum(blocks, zero_if_above(splat(block), distance2, least))
+        least = minimum(distance2, least)
+    nearest2 = smallest(least)
+    lane = first_lane(at_most(least, nearest2))
+    store(a.scratch.values, 0, blocks)
+    a.scratch.info.nearest = int(a.scratch.values[0, lane]) * LANES + lane
+    a.scratch.info.distance2 = nearest2 / a.info.radius**2
+    return max(math.sqrt(nearest2) - a.info.radius, 0.0)
 
 
 @inline

@@ -13,7 +13,7 @@ from onlinekrl.core import rls
 from onlinekrl.core.compiler import inline
 from onlinekrl.core.dictionary import COORDINATES, Dictionary
 from onlinekrl.core.dyna.world import CENTERS
-from onlinekrl.core.lanes import LANES
+from onlinekrl.core.lanes import LANES, fma, load, splat, total
 from onlinekrl.core.memory import Array, Record, record, zeros
 
 OWN_REGRESSORS = 64  # Divided among the actions.
@@ -100,28 +100,31 @@ def outlier_weight(v: Evidence, residual: Array) -> float:
 
 @inline
 def add_gradient(
-    v: Evidence, solver: rls.LeastSquares, basis: Dictionary, z: Array, r: Array, weight: float, along: int
+    v: Evidence, solver: rls.LeastSquares, basis: Dictionary, z: Array, r: Array, action: int, weight: float, along: int
 ) -> None:
     """Add the part of a sample, just measured, in the gradient of minus the log likelihood by the log widths.
 
-    Its regressors r are those of z, or their slopes `along` an input if that is not negative.
+    Its regressors r are those of `action` at z, or their slopes `along` an input if that is not negative.
     """
-    slope, size, shared = solver.gain, len(v.widths), v.info.shared  # The slope is by regressor.
+    slope, size = solver.gain, len(v.widths)  # The slope is by regressor.
+    first_own = v.info.shared + action * v.info.own
     for j in range(len(r)):
         slope[j] *= v.info.live
     for k in range(len(solver.error)):
         pull = solver.error[k] / v.sums[VARIANCE, k] if v.sums[VARIANCE, k] > 0.0 else 0.0
         for j in range(len(r)):
             slope[j] -= pull * solver.weights[k, j]
-    for j in range(shared, len(r)):
-        if r[j] != 0.0:
-            slope[(j - shared) % v.info.own] += slope[j]
+    for j in range(v.info.own):
+        slope[j] += slope[first_own + j]
     for i in range(size):
-        part = 0.0
-        for j in range(basis.info.count):
-            gap = z[i] - basis.centers[j // LANES, COORDINATES + i, j % LANES]
-            part += slope[1 + size + j] * r[1 + size + j] * ((gap / v.widths[i]) ** 2 - 2.0 * (i == along))
-        v.gradient[i] += weight * part
+        part = splat(0.0)
+        for block in range(basis.info.blocks):
+            j, gap = (
+                1 + size + block * LANES,
+                (z[i] - load(basis.centers, (block, COORDINATES + i))) * (1.0 / v.widths[i]),
+            )
+            part = fma(load(slope, j) * load(r, j), fma(gap, gap, -2.0 * (i == along)), part)
+        v.gradient[i] += weight * total(part)
 
 
 @inline

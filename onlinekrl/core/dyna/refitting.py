@@ -28,12 +28,13 @@ from onlinekrl.core.dyna.experience import (
 from onlinekrl.core.dyna.seams import mark_seams
 from onlinekrl.core.dyna.world import CENTERS, World, new_world
 from onlinekrl.core.growth import admit, clear
-from onlinekrl.core.lanes import LANES
+from onlinekrl.core.lanes import LANES, load, store
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.pointers import fetch
 
 CANDIDATES = 12  # For each centre.
 ATTRACTION = 3e-6  # The weight of a sample of `_write_attraction`, beside 1 for a real one.
+DENSE, STRIDE = 300, 5  # After this many steps, one such sample stands for this many, which saves time.
 BEGIN, CHOOSE, SOLVE, REVIEW = range(4)
 
 
@@ -109,8 +110,7 @@ def _write_regressors(f: Fit, action: int) -> None:
     for i in range(len(z)):
         r[1 + i] = z[i]
     for k in range(kernels.info.count):
-        for lane in range(LANES):
-            r[1 + len(z) + kernels.blocks[k] * LANES + lane] = kernels.values[k, lane]
+        store(r, 1 + len(z) + kernels.blocks[k] * LANES, load(kernels.values, k))
     _copy_to_action(f, action)
 
 
@@ -144,6 +144,13 @@ def _write_sample(f: Fit, step: Record) -> bool:
 
 
 @inline
+def _attraction(f: Fit, now: int) -> tuple[int, float]:
+    """The input and the weight of the sample of attraction that goes with step `now`. The inputs take turns."""
+    stride = 1 if now < DENSE else STRIDE
+    return now // stride % len(f.filter.gains), ATTRACTION * stride * (now % stride == 0)
+
+
+@inline
 def _write_attraction(f: Fit, action: int, i: int) -> bool:
     """Turn the sample into one that says, of the same state, that the next one and the reward do not depend on input i.
 
@@ -156,9 +163,9 @@ def _write_attraction(f: Fit, action: int, i: int) -> bool:
         return False
     for j in range(1 + len(z)):
         r[j] = j == 1 + i
-    for j in range(smooth.basis.info.count):
-        gap = smooth.basis.centers[j // LANES, COORDINATES + i, j % LANES] - z[i]
-        r[1 + len(z) + j] *= gap / f.evidence.widths[i] ** 2
+    for block in range(smooth.basis.info.blocks):
+        j, gap = 1 + len(z) + block * LANES, load(smooth.basis.centers, (block, COORDINATES + i)) - z[i]
+        store(r, j, load(r, j) * gap * (1.0 / f.evidence.widths[i] ** 2))
     _copy_to_action(f, action)
     y.fill(0.0)
     y[i] = -1.0 / smooth.frame[i, GAIN]
@@ -166,15 +173,16 @@ def _write_attraction(f: Fit, action: int, i: int) -> bool:
 
 
 @inline
-def _solve(f: Fit, step: Record, along: int) -> None:
+def _solve(f: Fit, step: Record, now: int) -> None:
     evidence.solve(f.evidence, f.solver, f.scratch.regressors, f.scratch.targets, step.trust)
     f.evidence.info.samples += 1
-    if _write_attraction(f, step.action, along):
-        evidence.solve(f.evidence, f.solver, f.scratch.regressors, f.scratch.targets, ATTRACTION)
+    along, weight = _attraction(f, now)
+    if weight > 0.0 and _write_attraction(f, step.action, along):
+        evidence.solve(f.evidence, f.solver, f.scratch.regressors, f.scratch.targets, weight)
 
 
 @inline
-def _review(f: Fit, step: Record, row: int, along: int, solved: bool) -> None:
+def _review(f: Fit, step: Record, row: int, now: int) -> None:
     draft, z, r = f.draft, f.scratch.z, f.scratch.regressors
     rls.measure(f.solver, r, f.scratch.targets, len(r))
     copy(f.solver.error, draft.residuals[row])
@@ -182,12 +190,13 @@ def _review(f: Fit, step: Record, row: int, along: int, solved: bool) -> None:
     if step.terminated:
         draft.residuals[row, -1] = step.reward
     atlas.file(draft.atlas, z, step.action, row)
-    if solved:
-        evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, z, r, step.trust, -1)
+    if now < f.info.solved:
+        evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, z, r, step.action, step.trust, -1)
         step.trust = evidence.outlier_weight(f.evidence, f.solver.error)
-        if _write_attraction(f, step.action, along):
+        along, weight = _attraction(f, now)
+        if weight > 0.0 and _write_attraction(f, step.action, along):
             rls.measure(f.solver, r, f.scratch.targets, len(r))
-            evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, z, r, ATTRACTION, along)
+            evidence.add_gradient(f.evidence, f.solver, draft.smooth.basis, z, r, step.action, weight, along)
 
 
 @inline
@@ -239,9 +248,9 @@ def work(f: Fit, e: Experience, world: World, rng: Array, units: int) -> None:
             if not _write_sample(f, f.filter.steps[0]):
                 continue
             if info.phase == SOLVE:
-                _solve(f, e.steps[row], now % len(e.stops))
+                _solve(f, e.steps[row], now)
             else:
-                _review(f, e.steps[row], row, now % len(e.stops), now < info.solved)
+                _review(f, e.steps[row], row, now)
         elif info.phase == SOLVE:
             evidence.update_priors(f.evidence, f.solver)
             info.phase, info.cursor, info.solved = REVIEW, 0, e.info.steps
