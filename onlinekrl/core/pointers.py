@@ -73,9 +73,6 @@ def fetch(_: Any, address: Any) -> Any:
     return address.target(address), codegen
 
 
-BY_ADDRESS: set[type] = set()
-
-
 @infer_getattr
 class _Fields(AttributeTemplate):
     key = Pinned

@@ -24,9 +24,9 @@ from onlinekrl.learners.dictionary import build_dictionary
 
 MAX_PLANNING, MAX_MEMORY = 1_000_000, 1_000_000
 WIDTH_SHARE, KERNEL = 0.0375, {"threshold": 0.9, "cutoff": 0.01}
-CAPACITY = 384
+CAPACITY, SHARE, SMOOTH = 384, 0.075, {"threshold": 0.72}  # The planner's. Coarse kernels do better with overlap.
 FEW_INPUTS, FINE_CAPACITY, FINE_SHARE = 2, 1024, 0.025  # With so few, most kernels are 0, and finer ones cost no time.
-LAM, STEP_SIZE, PATIENCE = 0.85, 0.35, 3.0
+LAM, STEP_SIZE, PATIENCE = 0.82, 0.35, 3.0
 SLOWEST, EPSILON, OPTIMISM = 3.0, 0.05, 0.3  # The explorer keeps these; the planner's follow `planning.mature`.
 EXPLORER_CAPACITY, EXPLORER_GAMMA = 160, 0.99
 SLICE = 400  # Imagined steps in one call of `plan`, between which the model is refined and Ctrl-C is heard.
@@ -51,8 +51,10 @@ def _build_dreamer(options: dict[str, Any], n_actions: int, purpose: int, dictio
 
 
 def _build_planner(options: dict[str, Any], n_actions: int) -> Sarsa:
-    share = FINE_SHARE if options["n_inputs"] <= FEW_INPUTS else WIDTH_SHARE
-    return _build_dreamer(options, n_actions, 2, build_dictionary(options | KERNEL, share, widening=streaming.WIDENING))
+    few = options["n_inputs"] <= FEW_INPUTS
+    kernel = KERNEL | SMOOTH if not few and options["width"] is None else KERNEL
+    dictionary = build_dictionary(options | kernel, FINE_SHARE if few else SHARE, widening=streaming.WIDENING)
+    return _build_dreamer(options, n_actions, 2, dictionary)
 
 
 def _build_explorer(options: dict[str, Any], n_actions: int) -> Sarsa:

@@ -27,6 +27,7 @@ from onlinekrl.core.scale import new_scale
 
 CELLS = 512
 SMALLEST_RADIUS = 0.05  # Of a cell, in half-ranges.
+SWELLING = 1.001  # The factor on the radius for each step that finds the atlas full.
 HEAD, CURSOR, COUNT, PER_ACTION = range(4)  # A cell's rows for action a start at PER_ACTION * a.
 NONE = -1
 
@@ -84,13 +85,18 @@ def find(a: Atlas, z: Array) -> float:
 
 @inline
 def file(a: Atlas, z: Array, action: int, row: int) -> None:
-    """Put a step on the list of z's cell, which is new if z is outside the others."""
+    """Put a step on the list of z's cell, which is new if z is outside the others.
+
+    While there is no room for such steps the radius grows, so that the next atlas covers all the data.
+    """
     find(a, z)
     block, lane = divmod(a.scratch.info.nearest, LANES)
     if is_new(a.cells, a.scratch) and a.cells.info.count < CELLS:
         block, lane = divmod(admit(a.cells, z, a.scratch, a.lists)[0], LANES)
         for j in range(a.lists.shape[1]):
             a.lists[block, j, lane] = 0.0
+    elif is_new(a.cells, a.scratch):
+        a.info.radius *= SWELLING
     at = PER_ACTION * action
     a.links[row] = a.lists[block, at + HEAD, lane] if a.lists[block, at + COUNT, lane] else NONE
     a.lists[block, at + HEAD, lane] = a.lists[block, at + CURSOR, lane] = row

@@ -42,7 +42,7 @@ class Dreamer(NamedTuple):
 def new_dreamer(learner: sarsa.Sarsa, curious: bool) -> Dreamer:
     """The explorer if `curious`, and otherwise the planner."""
     n_inputs = len(learner.port.scratch.obs)
-    reach, length, from_here = (0.7, 150, 0.3) if curious else (0.3, 60, 0.1)
+    reach, length, from_here = (0.7, 150, 0.3) if curious else (0.38, 60, 0.1)
     info = record(
         curious=curious,
         reach=reach * math.sqrt(n_inputs),
@@ -68,7 +68,7 @@ def mature(d: Dreamer, e: Experience) -> None:
     planner = d.learner
     age = planner.info.steps / AGE_UNIT if d.info.logged else min(planner.info.steps / AGE_UNIT, e.info.steps)
     planner.info.epsilon = 0.004 + 0.056 / (1.0 + (age / YOUTH) ** 2)
-    planner.info.optimism = 0.05 + 0.25 / (1.0 + (age / 2000.0) ** 2)
+    planner.info.optimism = 0.005 + 0.025 / (1.0 + (age / 2000.0) ** 2)
     planner.table.info.slowest = min(7.0 + age / 150.0, 60.0)
     # With coarse kernels, more of an error is common to all actions, and centres are best spent where episodes go.
     coarseness = planner.dictionary.scale.info.share / (planner.dictionary.scale.info.share + 0.08)
@@ -104,7 +104,7 @@ def _pick_start(d: Dreamer, e: Experience, w: World, here: Array, rng: Array) ->
     elif luck < d.info.from_start:
         rollout.recall_start(e, rng, d.x)
     else:
-        rollout.recall_state(e, w, rng, d.x)
+        rollout.recall_state(e, w, rng, d.x, d.info.curious)
 
 
 @inline

@@ -19,11 +19,10 @@ from onlinekrl.core.dyna.planning import Dreamer, mature, new_dreamer, practise
 from onlinekrl.core.dyna.world import World, look_up, move, new_world, regress
 from onlinekrl.core.exploration import best, epsilon_greedy
 from onlinekrl.core.memory import Array, Record, record, zeros
-from onlinekrl.core.pointers import BY_ADDRESS
 from onlinekrl.core.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.core.scale import covers, leaves_constant, wrap
 
-FIT_SHARE, STUDY_SHARE = 0.05, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
+FIT_SHARE, STUDY_SHARE = 0.065, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
 RANDOM_STEPS, EPSILON = 20, 0.02
 ERROR_WINDOW = 200
 DOUBT_ON, DOUBT_OFF, DOUBT_WINDOW = 0.4, 0.12, 50  # Shares of recent steps that were badly predicted.
@@ -234,4 +233,3 @@ def novelty(s: Dyna, x: Array) -> float:
 
 
 RULES[Dyna] = Rules(begin, advance, greedy, values, novelty, idle=think, screen=screen)
-BY_ADDRESS.add(Dyna)

@@ -25,7 +25,7 @@ FIRST = 30_000  # The planner's steps before the first trial of each life. The f
 BUDGET_SHARE, LONGEST = 0.1, 60_000  # A trial's most steps: a share of those practised so far, and a cap.
 PRACTICE = 2  # Steps of practice for each step of the last trial.
 LOSE, WIN, EDGE = 0.8, 2.5, 0.5  # In standard errors: the leads that end a trial early, and one that wins at its end.
-PATIENCE_SHARE, LEAST_PATIENCE, MOST_PATIENCE = 0.3, 100_000.0, 1e6  # Steps without a lead, after which a life ends.
+PATIENCE_SHARE, LEAST_PATIENCE, MOST_PATIENCE = 0.5, 170_000.0, 1.5e6  # Steps without a lead, after which a life ends.
 RISK = 0.03  # The chance that leaving the data leads to the worst case. Otherwise the episode resumes at a real state.
 CALM = 0.03  # In half-ranges. Every other pair leaves out residuals under this: the plant may lack that jitter.
 
@@ -105,7 +105,7 @@ def _begin_episode(t: Trial, e: Experience, w: World, planner: sarsa.Sarsa) -> N
         if uniform(rng) < min(e.info.starts / (e.info.starts + 2.0), 0.9):
             rollout.recall_start(e, rng, t.start)
         else:
-            rollout.recall_state(e, w, rng, t.start)
+            rollout.recall_state(e, w, rng, t.start, True)
     copy(t.start, t.x)
     look_up(w, t.x)
     longest = int(5.0 * sarsa.horizon(planner))
