@@ -2,6 +2,8 @@
 
 import copy
 
+import dyna_plants
+import numba
 import numpy as np
 import pytest
 from learners import LEVELS, feed, fingerprint
@@ -10,7 +12,7 @@ from numpy.testing import assert_allclose
 import onlinekrl as krl
 from onlinekrl import plots
 from onlinekrl.core import dictionary
-from onlinekrl.core.dyna import ending, evidence, refitting
+from onlinekrl.core.dyna import atlas, ending, evidence, refitting
 from onlinekrl.core.dyna.experience import GAIN, MIDDLE, PERIOD
 
 PUSH = np.array([0.05, -0.1, 0.0])  # By action, in no order.
@@ -47,7 +49,7 @@ def true_path(x, actions):
 
 
 def test_a_fit_is_the_dense_ridge_solution_and_its_gradient_that_of_the_marginal_likelihood():
-    data = swings(4, 40)
+    data = swings(9, 40)
     data.next_obs += np.random.default_rng(1).normal(0, 0.01, data.next_obs.shape)
     data = krl.Transitions(data.obs, data.actions, data.rewards, data.next_obs)  # No step continues another.
     agent = fitted(data)
@@ -62,7 +64,10 @@ def test_a_fit_is_the_dense_ridge_solution_and_its_gradient_that_of_the_marginal
     z = (data.obs - smooth.frame[:, MIDDLE]) * smooth.frame[:, GAIN]
     targets = np.c_[data.next_obs - data.obs, data.rewards - fit.draft.info["usual_reward"]]
 
-    along, faint = np.eye(2)[np.arange(len(z)) % 2], np.sqrt(refitting.ATTRACTION)  # Each step's attracted input.
+    now = np.arange(len(z))
+    stride = np.where(now < refitting.DENSE, 1, refitting.STRIDE)
+    along = np.eye(2)[now // stride % 2]  # Each step's attracted input.
+    faint = np.sqrt(refitting.ATTRACTION * stride * (now % stride == 0))[:, None]
 
     def regressors(z, widths):
         kernels = np.zeros((len(z), 96))
@@ -161,6 +166,29 @@ def test_an_angle_and_a_counter_that_wrap_are_found_but_a_switch_is_not():
     assert_allclose(agent.simulate([6.0, 8, 0], [2] * 4)[-1, :2], [6.8 - 2 * np.pi, 2], atol=0.03)
 
 
+def test_the_atlas_finds_the_nearest_cell_and_grows_until_it_covers_the_data():
+    a, points = atlas.new_atlas(5, 1, 2000), np.random.default_rng(0).uniform(-1, 1, (2000, 5))
+    start_over, file, find = map(numba.njit, (atlas.start_over, atlas.file, atlas.find))
+    for _ in range(3):
+        start_over(a, 1.0)
+        for row, z in enumerate(points):
+            file(a, z, 0, row)
+    cells = dictionary.by_center(a.cells, a.cells.centers[:, dictionary.COORDINATES :])
+    assert np.linalg.norm(points[:, None] - cells, axis=2).min(1).max() <= a.info["radius"]
+    for z in 2 * points[:100]:
+        distances = np.linalg.norm(cells - z, axis=1)
+        assert find(a, z) == pytest.approx(max(distances.min() - a.info["radius"], 0))
+        assert a.scratch.info["nearest"] == distances.argmin()
+
+
+def test_a_goal_reached_once_lies_beyond_no_stop():
+    path = np.r_[np.tile([0.0, 1, 2, 3], 5), 5, np.tile([0.0, 1, 2, 3], 5)]
+    kept = path[:-1] != 5
+    before, after = path[:-1][kept], path[1:][kept]
+    agent = fitted(krl.Transitions(before, 1 * (after == 5), -np.ones(len(after)), after, after == 5))
+    assert agent._core.world.smooth.stops.tolist() == [[0, 5]]
+
+
 def test_planning_on_a_log_of_random_jumps_finds_the_exact_values():
     """No smooth function fits these, so the residuals must carry the plant."""
     rng = np.random.default_rng(0)
@@ -252,6 +280,23 @@ def test_a_model_that_predicts_nothing_hands_over_to_real_steps():
     assert not agent.trusts_model and not agent.exploring
     assert agent.act([[0.2], [0.8]]).tolist() == [0, 1]
     assert agent.weights.shape == (agent.n_centers, 2)
+
+
+def test_jumps_are_doubted_even_on_a_cycle_that_the_model_has_learned():
+    for seed in range(3):
+        agent = krl.KernelDyna.for_env(plant := dyna_plants.scrambled(), seed=seed)
+        krl.train(agent, plant, 2000, seed)
+        assert not agent.trusts_model
+
+
+def test_random_labels_are_replayed_and_so_not_doubted():
+    agent, rng = krl.KernelDyna(1, 2, planning=100, gamma=0.5, width=0.2, seed=0), np.random.default_rng(0)
+    action = agent.start(x := rng.integers(6))
+    for _ in range(1500):
+        reward = float(action == x % 2)
+        action = agent.step(x := rng.integers(6), reward)
+    assert agent.trusts_model and agent.relative_model_error[0] > 0.5
+    assert agent.act(np.arange(6.0)[:, None]).tolist() == [0, 1] * 3
 
 
 def test_exploration_does_not_depend_on_the_rewards_sign_or_size():

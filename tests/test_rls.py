@@ -21,15 +21,15 @@ def ridge(regressors, targets, precision, weights=1.0):
     return (covariance @ weighted @ targets).T, covariance
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_growing_regressors_equal_ridge_on_zero_padded_data(seed):
-    rng = np.random.default_rng(seed)
-    regressors, targets = rng.normal(size=(60, 7)), rng.normal(size=(60, 3))
-    live, prior = np.minimum(2 + np.arange(60) // 8, 7), rng.uniform(1, 100, 7)
-    state = rls.allocate(3, 7, prior)
+@pytest.mark.parametrize("n", [3, 7, 16, 47, 48, 101])
+def test_growing_regressors_equal_ridge_on_zero_padded_data(n):
+    rng = np.random.default_rng(n)
+    regressors, targets = rng.normal(size=(3 * n, n)) * (rng.random((3 * n, n)) < 0.8), rng.normal(size=(3 * n, 3))
+    live, prior = np.minimum(2 + np.arange(3 * n) // 2, n), rng.uniform(1, 100, n)
+    state = rls.allocate(3, n, prior)
     spread = feed(state, regressors, targets, live, 1.0)
 
-    padded = regressors * (np.arange(7) < live[:, None])
+    padded = regressors * (np.arange(n) < live[:, None])
     weights, covariance = ridge(padded, targets, np.diag(1 / prior))
     np.testing.assert_allclose(state.weights, weights, atol=1e-10)
     np.testing.assert_allclose(state.covariance, covariance, atol=1e-10)

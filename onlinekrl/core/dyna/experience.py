@@ -87,6 +87,16 @@ def _note_stops(e: Experience, x: Array) -> None:
             e.stops[i, HIGH] = x[i] if bounded and x[i] == axis.high else np.inf
 
 
+@inline
+def write_stops(e: Experience, stops: Array) -> None:
+    """`e.stops`, moved out to any terminal state beyond them: a goal reached only once has not confirmed its range."""
+    copy(e.stops, stops)
+    for row in range(min(e.info.ends, LANDMARKS)):
+        for i in range(len(stops)):
+            reading = e.ends[row].after[i]
+            stops[i, LOW], stops[i, HIGH] = min(stops[i, LOW], reading), max(stops[i, HIGH], reading)
+
+
 @outline
 def add_step(e: Experience, x: Array, action: int, reward: float, y: Array, terminated: bool, first: bool) -> None:
     """`action` led from x to y."""

@@ -24,6 +24,7 @@ from onlinekrl.core.dyna.experience import (
     embed,
     is_wild,
     set_frame,
+    write_stops,
 )
 from onlinekrl.core.dyna.seams import mark_seams
 from onlinekrl.core.dyna.world import CENTERS, World, new_world
@@ -71,7 +72,7 @@ def _begin(f: Fit, e: Experience) -> None:
     smooth = f.draft.smooth
     set_frame(e.scale, smooth.frame)
     mark_seams(e, smooth.frame)
-    copy(e.stops, smooth.stops)
+    write_stops(e, smooth.stops)
     f.draft.info.usual_reward = e.info.most_reward if e.info.steps > e.info.ends else 0.0
     clear(smooth.basis)
     for i in range(len(f.evidence.widths)):

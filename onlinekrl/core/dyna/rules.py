@@ -14,7 +14,7 @@ from onlinekrl.core import sarsa
 from onlinekrl.core.compiler import inline, outline
 from onlinekrl.core.dictionary import Dictionary
 from onlinekrl.core.dyna import ending, refitting, trials, turns
-from onlinekrl.core.dyna.experience import PERIOD, Experience, add_start, add_step, copy, is_clueless
+from onlinekrl.core.dyna.experience import GAIN, PERIOD, Experience, add_start, add_step, copy, is_clueless
 from onlinekrl.core.dyna.planning import Dreamer, mature, new_dreamer, practise
 from onlinekrl.core.dyna.world import World, look_up, move, new_world, regress
 from onlinekrl.core.exploration import best, epsilon_greedy
@@ -26,6 +26,7 @@ FIT_SHARE, STUDY_SHARE = 0.065, 0.064  # Recorded steps refitted, and lessons on
 RANDOM_STEPS, EPSILON = 20, 0.02
 ERROR_WINDOW = 200
 DOUBT_ON, DOUBT_OFF, DOUBT_WINDOW = 0.4, 0.12, 50  # Shares of recent steps that were badly predicted.
+SURPRISE, JUMP = 0.08, 0.5  # In half-ranges: a typical miss that is too large, and a typical change that is a jump.
 GRACE = 300  # Real steps before the model is judged, or counts as more than a sketch.
 MISS, CHANGE, BLUNDERS = range(3)
 CLUELESS, SKETCHY, MODELLED, ENDED = range(4)
@@ -124,14 +125,25 @@ def _policy(s: Dyna) -> sarsa.Sarsa:
 
 @inline
 def _judge_model(s: Dyna) -> None:
-    """Doubt a model that often blunders on most of the inputs that move, unless sensor noise is the cause."""
+    """Doubt a model that often blunders on most of the inputs that move, unless sensor noise is the cause.
+
+    Recent steps can flatter it, as on a short cycle, so its surprise over the whole memory counts too. No sensor noise
+    explains a large one in an input that jumps about its range. With a cell for each label, the model replays real
+    steps exactly, however wrong its regression.
+    """
     moving = poor = 0
     for i in range(len(s.x)):
         moving += s.errors[CHANGE, i] > 0.0
         blunders, noisy = s.errors[BLUNDERS, i], s.fit.filter.gains[i] < 0.7
-        poor += blunders > DOUBT_OFF if s.info.doubted else blunders > DOUBT_ON and not noisy
+        gain = s.world.smooth.frame[i, GAIN]
+        surprising, jumps = s.fit.filter.noise[i] * gain > SURPRISE, s.errors[CHANGE, i] * gain**2 > JUMP**2
+        if s.info.doubted:
+            poor += blunders > DOUBT_OFF or surprising
+        else:
+            poor += (blunders > DOUBT_ON and not noisy) or (surprising and jumps)
     informed = s.info.tested >= max(GRACE, s.experience.info.steps // 2)  # The direct learner sees no log.
-    s.info.doubted = informed and 2 * poor > moving
+    tabular = s.experience.info.labels and s.world.atlas.info.radius < s.world.smooth.frame[0, GAIN]
+    s.info.doubted = informed and 2 * poor > moving and not tabular
 
 
 @inline
