@@ -20,6 +20,7 @@ from onlinekrl.core.dyna.world import World, look_up
 from onlinekrl.core.memory import Array, Record, record, zeros
 from onlinekrl.core.pointers import fetch
 from onlinekrl.core.random import uniform
+from onlinekrl.core.table import end_trace
 
 FIRST = 30_000  # The planner's steps before the first trial of each life. The first of all is a walkover.
 BUDGET_SHARE, LONGEST = 0.1, 60_000  # A trial's most steps: a share of those practised so far, and a cap.
@@ -80,6 +81,7 @@ def _conclude(t: Trial, d: Dreamer, won: bool) -> None:
     if won:
         overwrite(fetch(planner.dictionary), fetch(t.champion.dictionary))
         overwrite(fetch(planner.table), fetch(t.champion.table))
+        end_trace(t.champion.table, t.champion.dictionary)
         info.crowned, t.champion.info.steps = True, planner.info.steps
         info.peak = planner.info.steps if info.total > 0.0 else info.peak
     _postpone(t, d.info.practised + PRACTICE * info.played + _budget(d) // 10)
