@@ -40,6 +40,8 @@ def describe(env: Any) -> Interface:
         return Interface(env.observed, env.declared, env.periods)
     import gymnasium as gym
 
+    if isinstance(env, type):
+        raise TypeError(f"expected an environment, not its class: pass {env.__name__}()")
     if hasattr(env, "num_envs"):
         raise TypeError("a vector environment is not supported: a learner follows one stream, so pass one environment")
     if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):

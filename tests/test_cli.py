@@ -69,6 +69,13 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_info_says_how_good_a_model_is(run):
+    report = run("train MountainCar-v0 --agent dyna --steps 100")
+    info = run(f"info {report['saved']}")
+    assert info["trusts_model"] is True
+    assert info["model_error"] == pytest.approx(krl.load(report["saved"]).model_error)
+
+
 def test_the_main_job(run):
     report = run("train MountainCar-v0")
     assert report["greedy_score"] > -110

@@ -8,6 +8,7 @@ import argparse
 from typing import Any
 
 from onlinekrl import checkpoint
+from onlinekrl.core.dyna.rules import MISS
 from onlinekrl.learners.base import Learner
 from onlinekrl.learners.options import as_saved
 
@@ -22,15 +23,26 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     snapshot = checkpoint.read(args.file)
     port = snapshot.arrays["port.info"][0]
     report = {"learner": snapshot.learner, "steps": port["steps"], "learning": port["learning"]}
-    for name, array in snapshot.arrays.items():
-        if name.endswith("dictionary.info"):
-            report[name.replace("dictionary.info", "centers").replace(".", "_")] = array[0]["count"]
+    if snapshot.learner == "KernelDyna":
+        report |= _modelled(snapshot)
+    else:
+        for name, array in snapshot.arrays.items():
+            if name.endswith("dictionary.info"):
+                report[name.replace("dictionary.info", "centers").replace(".", "_")] = array[0]["count"]
     if "fitted.weights" in snapshot.arrays:
         report |= _fitted(snapshot)
     report["options"] = as_saved(Learner.kinds.get(snapshot.learner, Learner), snapshot.options)
     if snapshot.functions:
         report["needs"] = snapshot.functions
     return report
+
+
+def _modelled(snapshot: checkpoint.Snapshot) -> dict[str, Any]:
+    """The lines on a learner with a model, which can be judged only once it has predicted a real step."""
+    info = snapshot.arrays["info"][0]
+    if not info["tested"]:
+        return {}
+    return {"trusts_model": not info["doubted"], "model_error": (snapshot.arrays["errors"][MISS] ** 0.5).tolist()}
 
 
 def _fitted(snapshot: checkpoint.Snapshot) -> dict[str, Any]:

@@ -202,7 +202,7 @@ class Learner:
 
     def _check_transitions(self, data: Transitions) -> None:
         if not isinstance(data, Transitions):
-            raise TypeError(f"fit takes onlinekrl.Transitions, not {type(data).__name__}")
+            raise TypeError(f"the data must be onlinekrl.Transitions, not {type(data).__name__}")
         if data.n_inputs != self.n_inputs:
             raise ValueError(f"expected {self.n_inputs} numbers in an observation, but the data has {data.n_inputs}")
         for name in ("obs", "rewards", "next_obs"):

@@ -66,7 +66,7 @@ class Sweep:
                     axes.vlines(curve["steps"], curve["low"], curve["high"], color=colour)
                 labels.append(literal(f"{', '.join(filter(None, pair))} (n={curve['seeds'].max()})"))
             what = "greedy return" if measure == "score" else measure.replace("_", " ")
-            title = f"{literal(env)}: mean of n seeds, with its {100 * confidence:g}% confidence band"
+            title = f"{literal(env)}: mean over seeds, with its {100 * confidence:g}% confidence band"
             axes.set(title=title, xlabel="steps", ylabel=what)
             axes.legend(list(axes.lines), labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small")
         return figure

@@ -68,7 +68,7 @@ def mature(d: Dreamer, e: Experience) -> None:
     planner = d.learner
     age = planner.info.steps / AGE_UNIT if d.info.logged else min(planner.info.steps / AGE_UNIT, e.info.steps)
     planner.info.epsilon = 0.004 + 0.056 / (1.0 + (age / YOUTH) ** 2)
-    planner.info.optimism = 0.005 + 0.025 / (1.0 + (age / 2000.0) ** 2)
+    planner.info.optimism = 0.05 + 0.25 / (1.0 + (age / 2000.0) ** 2)
     planner.table.info.slowest = min(7.0 + age / 150.0, 60.0)
     # With coarse kernels, more of an error is common to all actions, and centres are best spent where episodes go.
     coarseness = planner.dictionary.scale.info.share / (planner.dictionary.scale.info.share + 0.08)
@@ -76,6 +76,8 @@ def mature(d: Dreamer, e: Experience) -> None:
     if e.info.ends == 0:  # A constant added to the rewards then means nothing: size the bonus by their spread.
         spread = (e.info.most_reward - e.info.least_reward) * sarsa.horizon(planner)
         planner.info.optimism *= planner.info.loss_share * spread / sarsa.bonus_height(planner)
+    else:  # The bonus is then sized by the return of an endless episode, far above what sets two policies apart.
+        planner.info.optimism *= 0.1
 
 
 @inline
@@ -104,7 +106,7 @@ def _pick_start(d: Dreamer, e: Experience, w: World, here: Array, rng: Array) ->
     elif luck < d.info.from_start:
         rollout.recall_start(e, rng, d.x)
     else:
-        rollout.recall_state(e, w, rng, d.x, d.info.curious)
+        rollout.recall_state(e, w, rng, d.x)
 
 
 @inline

@@ -10,7 +10,7 @@ from onlinekrl.core.dyna.world import World, imagine
 from onlinekrl.core.memory import Array
 from onlinekrl.core.random import uniform
 
-FROM_CELL = 0.2  # The share of recorded states that are drawn by cell, which favours the rare ones.
+FROM_CELL = 0.4  # The share of recorded states that are drawn by cell, which favours the rare ones.
 MARGIN = 0.05  # The share of each input's range by which the learners see past it.
 
 
@@ -32,9 +32,9 @@ def recall_start(e: Experience, rng: Array, x: Array) -> None:
 
 
 @inline
-def recall_state(e: Experience, w: World, rng: Array, x: Array, rare: bool) -> None:
-    """Write to x a state from which a real step was taken. `rare` doubles the share drawn by cell."""
-    row = any_step(w.atlas, rng) if uniform(rng) < FROM_CELL * (1 + rare) else draw(e.steps, e.info.steps, rng)
+def recall_state(e: Experience, w: World, rng: Array, x: Array) -> None:
+    """Write to x a state from which a real step was taken."""
+    row = any_step(w.atlas, rng) if uniform(rng) < FROM_CELL else draw(e.steps, e.info.steps, rng)
     copy(e.steps[row].before, x)
 
 

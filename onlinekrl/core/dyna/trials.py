@@ -107,7 +107,7 @@ def _begin_episode(t: Trial, e: Experience, w: World, planner: sarsa.Sarsa) -> N
         if uniform(rng) < min(e.info.starts / (e.info.starts + 2.0), 0.9):
             rollout.recall_start(e, rng, t.start)
         else:
-            rollout.recall_state(e, w, rng, t.start, True)
+            rollout.recall_state(e, w, rng, t.start)
     copy(t.start, t.x)
     look_up(w, t.x)
     longest = int(5.0 * sarsa.horizon(planner))
