@@ -13,6 +13,7 @@ from onlinekrl.core.lanes import LANES, fma, load, splat, store, total
 from onlinekrl.core.memory import zeros
 
 STRIP = 3 * LANES  # The columns of P whose sums are kept in registers.
+CACHED = 320  # A larger P leaves the second-level cache, and is read faster by rows than by strips.
 
 
 class LeastSquares(NamedTuple):
@@ -55,7 +56,8 @@ def predict(rls: LeastSquares, r: np.ndarray, n: int, out: np.ndarray) -> None:
 def variance(rls: LeastSquares, r: np.ndarray, n: int) -> float:
     """The predictive variance r'Pr, in units of the noise's. Leaves Pr in `gain`. Zeros in `r` cost nothing."""
     gain, covariance = rls.gain, rls.covariance
-    if n < STRIP:
+    by_strips = STRIP <= n <= CACHED
+    if not by_strips:
         for j in range(n):
             gain[j] = 0.0
         for i in range(n):
@@ -63,7 +65,7 @@ def variance(rls: LeastSquares, r: np.ndarray, n: int) -> float:
             if entry != 0.0:
                 for j in range(n):
                     gain[j] += entry * covariance[i, j]
-    for strip in range(0, n if n >= STRIP else 0, STRIP):
+    for strip in range(0, n if by_strips else 0, STRIP):
         j = min(strip, n - STRIP)  # The last strip may overlap the one before.
         a = b = c = splat(0.0)
         for i in range(n):
