@@ -36,10 +36,12 @@ def allocate(outputs: int, capacity: int, prior: float | np.ndarray = 100.0) -> 
 
 @inline
 def _dot(a: np.ndarray, b: np.ndarray, n: int) -> float:
-    whole, sums = n - n % LANES, splat(0.0)
-    for i in range(0, whole, LANES):
-        sums = fma(load(a, i), load(b, i), sums)
-    result = total(sums) if whole else 0.0
+    whole, result = n - n % LANES, 0.0
+    if whole:
+        sums = splat(0.0)
+        for i in range(0, whole, LANES):
+            sums = fma(load(a, i), load(b, i), sums)
+        result = total(sums)
     for i in range(whole, n):
         result += a[i] * b[i]
     return result
