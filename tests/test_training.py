@@ -129,6 +129,7 @@ def test_labelled_states_are_learned_as_a_table():
     [
         (lambda: gym.make_vec("CartPole-v1", 2), "vector"),
         (lambda: "CartPole-v1", "gym.make"),
+        (lambda: Stub, "not its class"),
         (lambda: Stub(spaces.Box(0, 1, (8, 8))), "FlattenObservation"),
         (lambda: Stub(spaces.Dict(a=spaces.Discrete(2))), "observation space"),
         (lambda: Stub(action_space=spaces.Text(3)), "action space"),
