@@ -59,14 +59,15 @@ def start_over(a: Atlas, finest: float) -> None:
     count = a.cells.info.count
     growth = 1.1 if count > 0.95 * CELLS else 1.0 if count > 0.7 * CELLS else 0.95 if count > 0.2 * CELLS else 0.7
     a.info.radius = max(a.info.radius * growth, min(finest, SMALLEST_RADIUS) if finest > 0.0 else SMALLEST_RADIUS)
-    for i in range(len(a.cells.scale.axes)):
-        a.cells.scale.axes[i].inverse_width = 1.0 / a.info.radius
     clear(a.cells)
 
 
 @inline
 def find(a: Atlas, z: Array) -> float:
-    """Find the nearest cell, and return z's distance from its edge, in half-ranges."""
+    """Find the nearest cell, and return z's distance from its edge, in half-ranges.
+
+    Every imagined step does this, and it takes half the time of `locate`: there are no widths or kernels to compute.
+    """
     centers, least, blocks = a.cells.centers, splat(np.inf), splat(0.0)
     for block in range(a.cells.info.blocks):
         distance2 = load(centers, (block, VACANCY))
@@ -91,11 +92,12 @@ def file(a: Atlas, z: Array, action: int, row: int) -> None:
     """
     find(a, z)
     block, lane = divmod(a.scratch.info.nearest, LANES)
-    if is_new(a.cells, a.scratch) and a.cells.info.count < CELLS:
+    outside = is_new(a.cells, a.scratch)
+    if outside and a.cells.info.count < CELLS:
         block, lane = divmod(admit(a.cells, z, a.scratch, a.lists)[0], LANES)
         for j in range(a.lists.shape[1]):
             a.lists[block, j, lane] = 0.0
-    elif is_new(a.cells, a.scratch):
+    elif outside:
         a.info.radius *= SWELLING
     at = PER_ACTION * action
     a.links[row] = a.lists[block, at + HEAD, lane] if a.lists[block, at + COUNT, lane] else NONE

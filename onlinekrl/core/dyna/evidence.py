@@ -119,10 +119,8 @@ def add_gradient(
     for i in range(size):
         part = splat(0.0)
         for block in range(basis.info.blocks):
-            j, gap = (
-                1 + size + block * LANES,
-                (z[i] - load(basis.centers, (block, COORDINATES + i))) * (1.0 / v.widths[i]),
-            )
+            j = 1 + size + block * LANES
+            gap = (z[i] - load(basis.centers, (block, COORDINATES + i))) * (1.0 / v.widths[i])
             part = fma(load(slope, j) * load(r, j), fma(gap, gap, -2.0 * (i == along)), part)
         v.gradient[i] += weight * total(part)
 
