@@ -13,8 +13,8 @@ from output import figure_folder
 
 import onlinekrl as krl
 from onlinekrl.baselines.neural_dhp import NeuralDHP
-from onlinekrl.core.memory import Array
 from onlinekrl.envs import PlantEnv
+from onlinekrl.native.memory import Array
 from onlinekrl.plants.cart_pole import FALLEN
 
 EPISODES = 300

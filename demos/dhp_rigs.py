@@ -8,7 +8,7 @@ import scipy.linalg
 
 import onlinekrl as krl
 from onlinekrl import jit
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 
 class Machine(NamedTuple):

@@ -11,9 +11,9 @@ import scipy.linalg
 
 import onlinekrl as krl
 from onlinekrl import jit
-from onlinekrl.core import simulation
-from onlinekrl.core.memory import Array
-from onlinekrl.derivatives import plant_jacobians
+from onlinekrl.learners.dhp.derivatives import plant_jacobians
+from onlinekrl.native.memory import Array
+from onlinekrl.plants import simulation
 
 SUCCESS, LASTING = 3000, 10  # Steps in a successful episode, and successes in a row that count as lasting.
 SEEDS = range(2000, 2020)  # The design and the defaults were chosen on lower seeds.

@@ -12,7 +12,7 @@ from output import figure_folder
 
 import onlinekrl as krl
 from onlinekrl import plots
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 EPISODES, SEEDS, STEP_SIZES, DRAWN = 50, 20, (0.1, 0.3, 0.6, 1.0), 0.3
 PLAIN_FORM = dict(gamma=1.0, epsilon=0.0, optimism=0.0, width=(0.072, 0.0056), normalize=False, cutoff=0.0)

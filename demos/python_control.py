@@ -15,7 +15,7 @@ from output import figure_folder
 
 import onlinekrl as krl
 from onlinekrl.control import frozen_block, learning_block
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 DT, SECONDS, TORQUE = 0.02, 30.0, 15.0
 Q, R, GAMMA = np.diag([10.0, 1.0]), 0.1, 0.99

@@ -1,21 +1,21 @@
 """Controllers learned online with kernel methods."""
 
 from onlinekrl import jit, plants
-from onlinekrl.checkpoint import CheckpointError
-from onlinekrl.costs import QuadraticCost
-from onlinekrl.data import Transitions
-from onlinekrl.derivatives import check_derivatives
+from onlinekrl.agent.checkpoint import CheckpointError
 from onlinekrl.export import export_c
-from onlinekrl.learners.actor_critic import ActorCritic
-from onlinekrl.learners.dhp import TrueOnlineDHP
-from onlinekrl.learners.dyna import KernelDyna
-from onlinekrl.learners.klspi import KLSPI
-from onlinekrl.learners.klstd import KLSTD
+from onlinekrl.learners.actor_critic.learner import ActorCritic
+from onlinekrl.learners.dhp.derivatives import check_derivatives
+from onlinekrl.learners.dhp.learner import TrueOnlineDHP
+from onlinekrl.learners.dyna.learner import KernelDyna
+from onlinekrl.learners.klspi.klstd import KLSTD
+from onlinekrl.learners.klspi.learner import KLSPI
 from onlinekrl.learners.loading import load
-from onlinekrl.learners.sarsa import TrueOnlineSarsa, TrueOnlineTD
+from onlinekrl.learners.sarsa.learner import TrueOnlineSarsa, TrueOnlineTD
 from onlinekrl.plants import Plant
+from onlinekrl.running.training import History, evaluate, train
 from onlinekrl.sweeps import Sweep, sweep
-from onlinekrl.training import History, evaluate, train
+from onlinekrl.task.costs import QuadraticCost
+from onlinekrl.transitions import Transitions
 
 __all__ = [
     "KLSPI",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 MAX_INPUTS = 256
 MAX_CAPACITY = 262_144

@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 
 from onlinekrl import plants
-from onlinekrl.actions import Bounds
-from onlinekrl.core import simulation
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import new_stream
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import new_stream
+from onlinekrl.plants import simulation
+from onlinekrl.task.actions import Bounds
 
 PLANTS: dict[str, Callable[..., plants.Plant]] = {
     "KernelMountainCar-v0": plants.mountain_car,

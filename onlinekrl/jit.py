@@ -9,10 +9,10 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from onlinekrl.core.compiler import allocating, by_type, by_type_counted, inline
-from onlinekrl.core.link import Link, State, applied_index, send, write_action
-from onlinekrl.core.protocol import ACT, NOT_APPLIED, NOVELTY, START, STEP, VALUES
-from onlinekrl.core.random import normal, uniform
+from onlinekrl.agent.link import Link, State, applied_index, send, write_action
+from onlinekrl.agent.protocol import ACT, NOT_APPLIED, NOVELTY, START, STEP, VALUES
+from onlinekrl.native.compiler import allocating, by_type, by_type_counted, inline
+from onlinekrl.native.random import normal, uniform
 
 __all__ = ["act", "normal", "novelty", "start", "step", "uniform", "values"]
 

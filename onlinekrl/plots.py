@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from onlinekrl import checks
-from onlinekrl.core.memory import Array
-from onlinekrl.data.transitions import Transitions
-from onlinekrl.learners.base import Controller, Learner
-from onlinekrl.learners.dyna import KernelDyna
-from onlinekrl.training import History
+from onlinekrl.agent.base import Controller, Learner
+from onlinekrl.learners.dyna.learner import KernelDyna
+from onlinekrl.native.memory import Array
+from onlinekrl.running.training import History
+from onlinekrl.transitions import Transitions
 
 _MOST_POINTS = 5000
 

@@ -14,7 +14,7 @@ from sarsa_speed import compiled_episode, filled, python_episode
 from timing import print_table, race, spiral
 
 import onlinekrl as krl
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 GAMMA, FADE, ALPHA, BETA = 0.99, 0.99 * 0.75, 0.35, 0.012
 POLICIES = {"Gaussian": ([-1.0], [1.0]), "Gibbs": (3,)}

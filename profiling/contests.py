@@ -14,10 +14,10 @@ from sarsa_speed import compiled_episode
 from timing import spiral
 
 import onlinekrl as krl
-from onlinekrl.batch.fitting import Solution
-from onlinekrl.core.expansion import new_axes
-from onlinekrl.core.memory import Array, saved_arrays
-from onlinekrl.learners.dyna import KERNEL
+from onlinekrl.kernels.expansion import new_axes
+from onlinekrl.learners.dyna.learner import KERNEL
+from onlinekrl.learners.klspi.fitting import Solution
+from onlinekrl.native.memory import Array, saved_arrays
 
 PLANNING = 10  # Dyna's imagined steps for each real one.
 

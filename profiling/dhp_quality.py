@@ -15,7 +15,7 @@ from timing import print_table
 
 import onlinekrl as krl
 from onlinekrl import jit
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 sys.path.append(str(Path(__file__).parents[1] / "demos"))
 import dhp_trials as trials

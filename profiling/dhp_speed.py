@@ -14,7 +14,7 @@ from timing import print_table, race
 
 import onlinekrl as krl
 from onlinekrl import jit
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 GAMMA, LAM, STEP, R, STEPS = 0.99, 0.5, 0.06, 0.1, 300
 

@@ -19,7 +19,7 @@ from tasks import THRESHOLDS
 from timing import print_table
 
 import onlinekrl as krl
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 SEED, PENDULUM = 2_000_000, "Pendulum-v1"
 CHECKS = (250, 500, 1000, 2000, 3000, 4000, 6000, 10_000, 20_000, 40_000)

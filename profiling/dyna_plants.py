@@ -7,8 +7,8 @@ import numpy as np
 from tasks import task
 
 import onlinekrl as krl
-from onlinekrl.core.memory import Array
 from onlinekrl.jit import normal, uniform
+from onlinekrl.native.memory import Array
 
 BINS = 30
 

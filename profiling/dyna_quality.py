@@ -20,9 +20,9 @@ from tasks import THRESHOLDS
 from timing import print_table
 
 import onlinekrl as krl
-from onlinekrl.core.memory import Array
 from onlinekrl.jit import normal
-from onlinekrl.training import ClosedLoop
+from onlinekrl.native.memory import Array
+from onlinekrl.running.training import ClosedLoop
 
 STEPS, PATIENCE, FIRST_SEED = 10_000, 4000, 2_000_000
 RANGES = {  # Those of the observation spaces. CartPole's are its failure limits, and the speeds that it reaches.

@@ -28,9 +28,9 @@ from scipy.signal import lfilter
 from timing import print_table, race, spiral
 
 import onlinekrl as krl
-from onlinekrl.actions import Bounds
-from onlinekrl.core.memory import Array
-from onlinekrl.learners.base import Controller
+from onlinekrl.agent.base import Controller
+from onlinekrl.native.memory import Array
+from onlinekrl.task.actions import Bounds
 
 Job = Callable[[], object]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 GAMMA, LAM, EPSILON = 0.99, 0.9, 0.05
 Episode = Callable[[list[Array]], None]

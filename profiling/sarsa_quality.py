@@ -18,7 +18,7 @@ from tasks import THRESHOLDS, task
 from timing import print_table
 
 import onlinekrl as krl
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 FIRST_SEED = 1_000_000  # The defaults were chosen on seeds below this.
 STEPS = 100_000

@@ -16,7 +16,7 @@ from timing import print_table, race, spiral
 
 import onlinekrl as krl
 from onlinekrl import jit
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 
 @numba.njit

@@ -20,9 +20,9 @@ from timing import print_table, resident_megabytes, spiral
 
 import onlinekrl as krl
 from onlinekrl import jit
-from onlinekrl.core import simulation
-from onlinekrl.core.memory import Array
-from onlinekrl.learners.base import Controller
+from onlinekrl.agent.base import Controller
+from onlinekrl.native.memory import Array
+from onlinekrl.plants import simulation
 
 PHASES = 10  # The plant changes from each to the next.
 CHANGES = (1.0, 1.5, 0.8, 1.25)  # Factors on the plant's gain, in turn.

@@ -9,8 +9,8 @@ import numba
 import numpy as np
 
 import onlinekrl as krl
-from onlinekrl.core.memory import Array
 from onlinekrl.jit import uniform
+from onlinekrl.native.memory import Array
 
 THRESHOLDS = {
     "MountainCar-v0": -110,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 
 
 def race(jobs: dict[str, Callable[[], object]], seconds: float = 0.5) -> dict[str, float]:

@@ -8,8 +8,8 @@ from learners import LEVELS, feed, fingerprint, stream
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
-from onlinekrl.core import actor_critic as rules
-from onlinekrl.learners.dictionary import CUTOFF, THRESHOLD
+from onlinekrl.kernels.options import CUTOFF, THRESHOLD
+from onlinekrl.learners.actor_critic import rules
 
 HERE = np.array([0.3, -0.2])
 LOW, HIGH, SPREAD = np.array([-40.0, 100.0]), np.array([60.0, 900.0]), np.array([1.0, 4.0])

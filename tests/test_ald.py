@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from onlinekrl.batch import ald
-from onlinekrl.batch.kernels import Kernel
+from onlinekrl.kernels import ald
+from onlinekrl.kernels.mercer import Kernel
 
 GAUSSIAN = Kernel("gaussian")
 PAIRS = np.array([(state / 20, action) for state in range(1, 21) for action in (0.1, 0.2)])

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import onlinekrl as krl
-from onlinekrl.core import lanes
-from onlinekrl.core.protocol import UNDECIDED
+from onlinekrl.agent.protocol import UNDECIDED
+from onlinekrl.native import lanes
 
 
 def taught(agent, points, rng, gain=1.0):

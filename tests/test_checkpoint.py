@@ -9,7 +9,7 @@ import pytest
 from learners import feed, fingerprint
 
 import onlinekrl as krl
-from onlinekrl import checkpoint
+from onlinekrl.agent import checkpoint
 
 
 @pytest.fixture

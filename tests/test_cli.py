@@ -10,9 +10,9 @@ import pytest
 from learners import fingerprint
 
 import onlinekrl as krl
-from onlinekrl.agents import AGENTS
 from onlinekrl.cli import main
 from onlinekrl.cli.settings import literal
+from onlinekrl.learners.names import AGENTS
 
 RIG = """
 import signal, gymnasium as gym, numpy as np

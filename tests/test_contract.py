@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl import jit
-from onlinekrl.learners.base import Controller, Learner
+from onlinekrl.agent.base import Controller, Learner
 
 HERE = np.array([0.3, -0.2])
 valued = pytest.mark.parametrize("case", [case for case in CASES if case.learns_values], ids=str)

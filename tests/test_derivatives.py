@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import onlinekrl as krl
-from onlinekrl.derivatives import _STEPS, expansion
+from onlinekrl.learners.dhp.derivatives import _STEPS, expansion
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(3, 3)), RNG.normal(size=(3, 2))

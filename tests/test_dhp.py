@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import onlinekrl as krl
 from demos import dhp_trials as trials
 from onlinekrl import jit
-from onlinekrl.derivatives import plant_jacobians
+from onlinekrl.learners.dhp.derivatives import plant_jacobians
 
 A, B = np.array([[1.1, 0.2], [0.0, 1.05]]), np.array([[0.0], [0.5]])
 PLANT, COST = krl.plants.linear(A, B, action_limit=50.0, state_limit=3.0), krl.QuadraticCost(np.eye(2), [[0.1]])

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import onlinekrl as krl
 from demos import dhp_rigs as rigs
 from demos import dhp_trials as trials
-from onlinekrl.core import rls
-from onlinekrl.core.dhp import delay, priors
+from onlinekrl.learners.dhp import delay, priors
+from onlinekrl.linear import rls
 
 STAGE, OVEN = rigs.MACHINES["stage"], rigs.MACHINES["slow oven"]
 

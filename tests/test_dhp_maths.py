@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import onlinekrl as krl
-from onlinekrl.core.dhp import backup, trace
-from onlinekrl.core.dhp.features import FADE
-from onlinekrl.learners.dictionary import CUTOFF
+from onlinekrl.kernels.options import CUTOFF
+from onlinekrl.learners.dhp import backup, trace
+from onlinekrl.learners.dhp.features import FADE
 
 GAMMA = 0.9
 SEEDS = st.integers(0, 10**6)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from learners import feed, stream
 
 import onlinekrl as krl
-from onlinekrl.core import lanes, random
-from onlinekrl.core.pointers import pinned_type
+from onlinekrl.native import lanes, random
+from onlinekrl.native.pointers import pinned_type
 
 
 @numba.njit

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 
 import onlinekrl as krl
 from onlinekrl import plots
-from onlinekrl.core import dictionary
-from onlinekrl.core.dyna import atlas, ending, evidence, refitting
-from onlinekrl.core.dyna.experience import GAIN, MIDDLE, PERIOD
+from onlinekrl.kernels import dictionary
+from onlinekrl.learners.dyna import atlas, ending, evidence, refitting
+from onlinekrl.learners.dyna.experience import GAIN, MIDDLE, PERIOD
 
 PUSH = np.array([0.05, -0.1, 0.0])  # By action, in no order.
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onlinekrl as krl
-from onlinekrl.learners.dictionary import CUTOFF, WIDTH_SHARE
-from onlinekrl.learners.sarsa import PATIENCE, RARITY, SHARING, SLOWEST, STEP_SIZE
+from onlinekrl.kernels.options import CUTOFF, WIDTH_SHARE
+from onlinekrl.learners.sarsa.learner import PATIENCE, RARITY, SHARING, SLOWEST, STEP_SIZE
 
 
 class Oracle:

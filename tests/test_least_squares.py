@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from onlinekrl import KLSPI, KLSTD, Transitions, plants
 from onlinekrl.baselines import lspi
-from onlinekrl.batch import kernels, linear
+from onlinekrl.kernels import mercer as kernels
+from onlinekrl.linear import solving as linear
 
 seeds = st.integers(0, 999)
 

@@ -11,8 +11,8 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 from onlinekrl import Transitions, plants
-from onlinekrl.core import simulation
-from onlinekrl.derivatives import plant_step
+from onlinekrl.learners.dhp.derivatives import plant_step
+from onlinekrl.plants import simulation
 from onlinekrl.plants.integration import rk4
 from onlinekrl.plants.inverted_pendulum import _rates as pendulum_rates
 

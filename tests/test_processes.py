@@ -25,7 +25,7 @@ print(len(compiled.buffer), *(name for name in ("matplotlib", "gymnasium", "pand
 CAR_STEP = """
 import numpy as np, onlinekrl as krl
 car = krl.plants.mountain_car().simulate(0)
-krl.core.simulation.reset(car)
+krl.plants.simulation.reset(car)
 print(car.x[0])
 """
 
@@ -50,7 +50,7 @@ def test_only_the_first_process_compiles_and_nothing_heavy_is_imported(installed
 
 
 def test_an_edited_callee_is_not_served_stale(installed):
-    before, callee = float(python(CAR_STEP, installed)), installed / "onlinekrl/core/random.py"
+    before, callee = float(python(CAR_STEP, installed)), installed / "onlinekrl/native/random.py"
     callee.write_text(callee.read_text().replace("return low + ", "return 10 + low + "))
     assert float(python(CAR_STEP, installed)) == pytest.approx(before + 10)
 

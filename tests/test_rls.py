@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pytest
 
-from onlinekrl.core import rls
+from onlinekrl.linear import rls
 
 
 @numba.njit

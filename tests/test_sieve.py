@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import onlinekrl as krl
-from onlinekrl.core.table import value_weights
+from onlinekrl.linear.table import value_weights
 
 
 def teach(agent, points, rng):

@@ -11,8 +11,8 @@ import pytest
 from learners import CASES, feed
 
 import onlinekrl as krl
-from onlinekrl import checkpoint
-from onlinekrl.core import memory
+from onlinekrl.agent import checkpoint
+from onlinekrl.native import memory
 
 each_learner = pytest.mark.parametrize("case", CASES, ids=str)
 

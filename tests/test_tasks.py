@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from tasks import THRESHOLDS, task
 
-from onlinekrl.core import simulation
+from onlinekrl.plants import simulation
 
 
 @pytest.mark.parametrize("name", THRESHOLDS)

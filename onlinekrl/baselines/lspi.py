@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.actions import declare_levels, level_indices
-from onlinekrl.batch.iteration import MAX_ITERATIONS, FitResult, conclude, policy_iteration
-from onlinekrl.batch.kernels import Kernel, chunks
-from onlinekrl.batch.lstd import MAX_WEIGHTS, BlockEvaluator, Features, Samples
-from onlinekrl.core.memory import Array
-from onlinekrl.data import Transitions
+from onlinekrl.kernels.mercer import Kernel, chunks
+from onlinekrl.learners.klspi.iteration import MAX_ITERATIONS, FitResult, conclude, policy_iteration
+from onlinekrl.linear.lstd import MAX_WEIGHTS, BlockEvaluator, Features, Samples
+from onlinekrl.native.memory import Array
+from onlinekrl.task.actions import declare_levels, level_indices
+from onlinekrl.transitions import Transitions
 
 
 def _box(low: Any, high: Any, count: int) -> tuple[Array, Array]:

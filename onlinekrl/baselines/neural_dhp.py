@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.actions import Bounds
-from onlinekrl.core.compiler import batch
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import new_stream, normal
-from onlinekrl.costs import QuadraticCost
+from onlinekrl.native.compiler import batch
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import new_stream, normal
 from onlinekrl.plants.plant import Plant
+from onlinekrl.task.actions import Bounds
+from onlinekrl.task.costs import QuadraticCost
 
 Network = tuple[Array, Array]  # (hidden, inputs + 1) with the biases last, and (outputs, hidden).
 

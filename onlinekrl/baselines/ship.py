@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onlinekrl.core.memory import Array
+from onlinekrl.native.memory import Array
 from onlinekrl.plants.tanker import DERIVATIVE_TIME, RUDDER_LIMIT
 
 _SETS = np.arange(-5, 6)  # Both grids have 11 places on each input.

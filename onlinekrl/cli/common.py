@@ -6,12 +6,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from onlinekrl import checks, spaces
-from onlinekrl.agents import AGENTS, lacks_cost
+from onlinekrl import checks
+from onlinekrl.agent.base import Controller
 from onlinekrl.cli.settings import add_settings, search_current_folder
 from onlinekrl.files import check_writable
-from onlinekrl.learners.base import Controller
-from onlinekrl.training import evaluate
+from onlinekrl.learners.names import AGENTS, lacks_cost
+from onlinekrl.running.training import evaluate
+from onlinekrl.task import spaces
 
 STEPS, FEWER_STEPS = 100_000, {"dyna": 10_000, "klspi": 30_000}
 

@@ -19,9 +19,9 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.cli import common, settings
-from onlinekrl.core.memory import Array
-from onlinekrl.data import Transitions
-from onlinekrl.learners.klspi import KLSPI
+from onlinekrl.learners.klspi.learner import KLSPI
+from onlinekrl.native.memory import Array
+from onlinekrl.transitions import Transitions
 
 MOST_FOUND = 16  # A log with more distinct actions than this is taken to be continuous.
 _READER_OPTIONS = (

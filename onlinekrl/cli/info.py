@@ -7,10 +7,10 @@ example:
 import argparse
 from typing import Any
 
-from onlinekrl import checkpoint
-from onlinekrl.core.dyna.rules import MISS
-from onlinekrl.learners.base import Learner
-from onlinekrl.learners.options import as_saved
+from onlinekrl.agent import checkpoint
+from onlinekrl.agent.base import Learner
+from onlinekrl.agent.options import as_saved
+from onlinekrl.learners.dyna.rules import MISS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any, NoReturn
 
-from onlinekrl import checkpoint
-from onlinekrl.costs import QuadraticCost
+from onlinekrl.agent import checkpoint
 from onlinekrl.learners.loading import load
+from onlinekrl.task.costs import QuadraticCost
 
 _ONLY_FOR_LEARNING = {"cost": QuadraticCost(1.0, 1.0), "model": lambda x, u: x}
 

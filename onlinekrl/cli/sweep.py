@@ -16,10 +16,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from onlinekrl.agents import AGENTS
 from onlinekrl.cli import common, settings
 from onlinekrl.extras import require
 from onlinekrl.files import replacing
+from onlinekrl.learners.names import AGENTS
 from onlinekrl.sweeps import sweep
 
 

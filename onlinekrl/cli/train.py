@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 from onlinekrl import checks
-from onlinekrl.agents import AGENTS
+from onlinekrl.agent.base import Controller
 from onlinekrl.cli import common, settings
 from onlinekrl.cli.loading import load_learner
 from onlinekrl.files import replacing
-from onlinekrl.learners.base import Controller
-from onlinekrl.training import SCORING_SEED, History, train
+from onlinekrl.learners.names import AGENTS
+from onlinekrl.running.training import SCORING_SEED, History, train
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

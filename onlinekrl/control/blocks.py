@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.actions import Bounds
-from onlinekrl.core.memory import Array
-from onlinekrl.core.protocol import ACT
+from onlinekrl.agent.base import Controller
+from onlinekrl.agent.protocol import ACT
 from onlinekrl.extras import require
-from onlinekrl.learners.base import Controller
-from onlinekrl.learners.dhp import TrueOnlineDHP
-from onlinekrl.training import check_controller
+from onlinekrl.learners.dhp.learner import TrueOnlineDHP
+from onlinekrl.native.memory import Array
+from onlinekrl.running.training import check_controller
+from onlinekrl.task.actions import Bounds
 
 control = require("control", "control")
 

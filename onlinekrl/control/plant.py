@@ -8,9 +8,9 @@ import numpy as np
 from scipy.integrate import solve_ivp
 
 from onlinekrl import checks
-from onlinekrl.actions import declare_bounds
-from onlinekrl.core.memory import Array
 from onlinekrl.extras import require
+from onlinekrl.native.memory import Array
+from onlinekrl.task.actions import declare_bounds
 
 control = require("control", "control")
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.actions import Bounds, level_indices
-from onlinekrl.core.memory import Array
+from onlinekrl.agent.base import Controller
 from onlinekrl.export.policies import translate
 from onlinekrl.files import PathLike, replacing
-from onlinekrl.learners.base import Controller
-from onlinekrl.training import check_controller
+from onlinekrl.native.memory import Array
+from onlinekrl.running.training import check_controller
+from onlinekrl.task.actions import Bounds, level_indices
 
 _KEYWORD = (
     "auto|break|case|char|const|continue|default|do|double|else|enum|extern|float|for|goto|if|inline|int|long|register|"

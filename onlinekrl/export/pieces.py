@@ -11,7 +11,13 @@ static inline double NAME_wrap(int i, double value) {
 }
 """
 
-# core.dictionary.locate
+# kernels.gaussian
+GAUSSIAN = """
+/* The kernel's value at a squared distance, in widths. */
+static inline double NAME_gaussian(double distance2) { return exp(-0.5 * distance2); }
+"""
+
+# kernels.features.locate
 SELECTIVE = """
 /* The squared distance from x to centre c, in widths. */
 static inline double NAME_distance2(const double *x, long c) {
@@ -33,7 +39,7 @@ static inline void NAME_outputs(const double *x, double *out) {
     for (long c = 0; c < NAME_N_CENTERS; c++) {
         const double distance2 = NAME_distance2(x, c);
         if (distance2 > limit) continue;
-        const double kernel = exp(0.5 * (shift - distance2));
+        const double kernel = NAME_gaussian(distance2 - shift);
         mass += kernel;
         for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] += kernel * NAME_weights[c][k];
     }
@@ -42,7 +48,7 @@ static inline void NAME_outputs(const double *x, double *out) {
 }
 """
 
-# core.expansion.embed and kernel_row, and the scores of core.klspi
+# kernels.expansion.embed and kernel_row, and the scores of learners.klspi.rules
 EXPANSION = """
 /* Each action's score. An input is held within the data's limits; a periodic one is a point on a circle. */
 static inline void NAME_outputs(const double *x, double *out) {
@@ -63,14 +69,14 @@ static inline void NAME_outputs(const double *x, double *out) {
         for (int i = 0; i < size; i++) distance2 += (NAME_centers[c][i] - point[i]) * (NAME_centers[c][i] - point[i]);
         const double r = NAME_matern > 0.0 ? sqrt(5.0 * distance2) : 0.5 * distance2;
         if (r > NAME_largest_exponent) continue;
-        const double kernel = exp(-r) * (NAME_matern > 0.0 ? 1.0 + r + r * r / 3.0 : 1.0);
+        const double kernel = NAME_matern > 0.0 ? exp(-r) * (1.0 + r + r * r / 3.0) : NAME_gaussian(distance2);
         for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] += kernel * NAME_weights[c][k];
     }
     for (int k = 0; k < NAME_N_OUTPUTS; k++) out[k] += NAME_prior[k];
 }
 """
 
-# core.exploration.best
+# agent.exploration.best
 BEST = """
 /* The first action with the highest output. */
 static inline void NAME_act(const double *obs, double *action) {
@@ -92,7 +98,7 @@ static inline double NAME_clip(int j, double value) {
 }
 """
 
-# core.actor_critic.greedy
+# learners.actor_critic.rules.greedy
 MEAN = """
 /* The policy's mean: an output of -1 is the lower limit, and 1 the upper. */
 static inline void NAME_act(const double *obs, double *action) {
@@ -104,7 +110,7 @@ static inline void NAME_act(const double *obs, double *action) {
 }
 """
 
-# core.dhp.policy.greedy and core.dhp.features
+# learners.dhp.policy.greedy and learners.dhp.features
 TRACK = """
 /* The action toward any set point: an affine part, and kernels that fade out where the plant comes to rest. */
 static inline void NAME_track(const double *obs, const double *setpoint, double *action) {

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onlinekrl.actions import Bounds
-from onlinekrl.core import expansion
-from onlinekrl.core.dhp.features import FADE
-from onlinekrl.core.dictionary import COORDINATES, FAINTEST, FAR, Dictionary, by_center
-from onlinekrl.core.memory import Array
+from onlinekrl.agent.base import Controller
 from onlinekrl.export import pieces
-from onlinekrl.learners.actor_critic import ActorCritic
-from onlinekrl.learners.base import Controller
-from onlinekrl.learners.dhp import TrueOnlineDHP
-from onlinekrl.learners.dyna import KernelDyna
-from onlinekrl.learners.klspi import KLSPI
-from onlinekrl.learners.sarsa import TrueOnlineSarsa
+from onlinekrl.kernels import expansion
+from onlinekrl.kernels.dictionary import COORDINATES, FAINTEST, FAR, Dictionary, by_center
+from onlinekrl.learners.actor_critic.learner import ActorCritic
+from onlinekrl.learners.dhp.features import FADE
+from onlinekrl.learners.dhp.learner import TrueOnlineDHP
+from onlinekrl.learners.dyna.learner import KernelDyna
+from onlinekrl.learners.klspi.learner import KLSPI
+from onlinekrl.learners.sarsa.learner import TrueOnlineSarsa
+from onlinekrl.native.memory import Array
+from onlinekrl.task.actions import Bounds
 
 
 class Part(NamedTuple):
@@ -88,7 +88,8 @@ def _klspi(agent: KLSPI) -> Part:
         "inverse_width": axes.inverse_width,
         "prior": fitted.prior - fitted.prior[0],
     }
-    return Part(pieces.EXPANSION, tables | _rows(points[: agent.n_centers], agent.weights)).then(_best(agent))
+    tables |= _rows(points[: agent.n_centers], agent.weights)
+    return Part(pieces.GAUSSIAN + pieces.EXPANSION, tables).then(_best(agent))
 
 
 def _selective(d: Dictionary, weights: Array) -> Part:
@@ -100,7 +101,8 @@ def _selective(d: Dictionary, weights: Array) -> Part:
         "period": d.scale.axes["period"],
         "inverse_width": d.scale.axes["inverse_width"],
     }
-    return Part(pieces.WRAP + pieces.SELECTIVE, tables | _rows(by_center(d, d.centers[:, COORDINATES:]), weights))
+    tables |= _rows(by_center(d, d.centers[:, COORDINATES:]), weights)
+    return Part(pieces.WRAP + pieces.GAUSSIAN + pieces.SELECTIVE, tables)
 
 
 def _rows(centers: Array, weights: Array) -> dict[str, Array]:

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from onlinekrl import checkpoint, migrations
+from onlinekrl.agent import checkpoint
+from onlinekrl.agent.base import Learner
+from onlinekrl.agent.options import as_saved
 from onlinekrl.files import PathLike
-from onlinekrl.learners.base import Learner
-from onlinekrl.learners.options import as_saved
+from onlinekrl.learners import migrations
 
 
 def load(path: PathLike, **functions: Any) -> Any:

@@ -3,10 +3,10 @@
 import math
 
 from onlinekrl import checks
-from onlinekrl.core.compiler import compiled, inline, outline
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import uniform
-from onlinekrl.core.scale import wrap
+from onlinekrl.kernels.scale import wrap
+from onlinekrl.native.compiler import compiled, inline, outline
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import uniform
 from onlinekrl.plants.integration import Vector, moved, rk4
 from onlinekrl.plants.plant import Plant
 

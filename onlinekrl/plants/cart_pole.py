@@ -3,11 +3,11 @@
 import math
 
 from onlinekrl import checks
-from onlinekrl.core.compiler import compiled, inline
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import uniform
-from onlinekrl.costs import QuadraticCost
+from onlinekrl.native.compiler import compiled, inline
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import uniform
 from onlinekrl.plants.plant import Plant
+from onlinekrl.task.costs import QuadraticCost
 
 POLE_MASS, CART_MASS, LENGTH, GAIN, NOISE = range(5)
 GRAVITY, HOLD, FALLEN, MAX_FORCE = 9.81, 0.1, math.radians(36.0), 50.0

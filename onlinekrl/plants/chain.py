@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.core.compiler import compiled
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import below, uniform
+from onlinekrl.native.compiler import compiled
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import below, uniform
 from onlinekrl.plants.plant import Plant
 
 MAX_STATES = 1000

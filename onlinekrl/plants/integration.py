@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from onlinekrl.core.compiler import by_type, inline
+from onlinekrl.native.compiler import by_type, inline
 
 Vector = tuple[float, ...]
 

@@ -3,9 +3,9 @@
 import math
 
 from onlinekrl import checks
-from onlinekrl.core.compiler import compiled, inline
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import uniform
+from onlinekrl.native.compiler import compiled, inline
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import uniform
 from onlinekrl.plants.integration import Vector, rk4
 from onlinekrl.plants.plant import Plant
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.core.compiler import compiled, inline
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import normal, uniform
+from onlinekrl.native.compiler import compiled, inline
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import normal, uniform
 from onlinekrl.plants.plant import Plant
 
 SPREAD, NOISE, LIMIT, SPARE, MATRICES = range(5)  # The parameters are one row for each state, ending in A and B.

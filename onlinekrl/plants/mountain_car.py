@@ -3,9 +3,9 @@
 import math
 
 from onlinekrl import checks
-from onlinekrl.core.compiler import compiled
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import uniform
+from onlinekrl.native.compiler import compiled
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import uniform
 from onlinekrl.plants.plant import Plant
 
 FORCE, GRAVITY = range(2)

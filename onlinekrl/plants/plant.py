@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.actions import Bounds, declare_bounds, declare_levels
-from onlinekrl.core.memory import Array
-from onlinekrl.core.simulation import Simulation, new_simulation
+from onlinekrl.native.memory import Array
+from onlinekrl.plants.simulation import Simulation, new_simulation
+from onlinekrl.task.actions import Bounds, declare_bounds, declare_levels
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,7 +73,7 @@ class Plant:
         )
 
     def simulate(self, seed: int | None = None) -> Simulation:
-        """Compile the functions, and return a fresh state for the functions of `onlinekrl.core.simulation`."""
+        """Compile the functions, and return a fresh state for the functions of `plants.simulation`."""
         params = np.array(self.params, float).ravel()
         functions = (self.reset, self.step, self.observe)
         return new_simulation(functions, self.n_states, self.observed, params, self.max_steps, checks.seed(seed))

@@ -3,11 +3,11 @@
 import math
 
 from onlinekrl import checks
-from onlinekrl.core.compiler import compiled, inline
-from onlinekrl.core.memory import Array
-from onlinekrl.core.random import uniform
-from onlinekrl.costs import QuadraticCost
+from onlinekrl.native.compiler import compiled, inline
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import uniform
 from onlinekrl.plants.plant import Plant
+from onlinekrl.task.costs import QuadraticCost
 
 TIME_CONSTANT, GAIN, LOAD, MAX_VOLTS, STOP, BOUNCE = range(6)
 HOLD = 0.01

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.core import simulation
-from onlinekrl.core.compiler import compiled, inline
-from onlinekrl.core.memory import Array
+from onlinekrl.native.compiler import compiled, inline
+from onlinekrl.native.memory import Array
+from onlinekrl.plants import simulation
 from onlinekrl.plants.integration import Vector, rk4
 from onlinekrl.plants.plant import Plant
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.agents import AGENTS, lacks_cost
-from onlinekrl.spaces import describe
+from onlinekrl.learners.names import AGENTS, lacks_cost
 from onlinekrl.sweeps.results import GROUP, MEASURES
 from onlinekrl.sweeps.trial import Trial, opened
+from onlinekrl.task.spaces import describe
 
 MAX_ROWS = 5_000_000
 _TAKEN = {*GROUP, *MEASURES, "seed", "steps", "error", "traceback"}

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinekrl.agent.base import Controller
 from onlinekrl.errors import location
 from onlinekrl.extras import require
-from onlinekrl.learners.base import Controller
 from onlinekrl.plants.plant import Plant
-from onlinekrl.spaces import make_env
-from onlinekrl.training import SCORING_SEED, ClosedLoop, evaluate
+from onlinekrl.running.training import SCORING_SEED, ClosedLoop, evaluate
+from onlinekrl.task.spaces import make_env
 
 Outcome = dict[str, Any]  # Either "points", a list of measurements, or "error" and "traceback".
 

@@ -1,1 +1,0 @@
-"""Least-squares learning from a batch of transitions: the maths behind `KLSPI`, `KLSTD` and the LSPI baseline."""

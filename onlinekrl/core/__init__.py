@@ -1,1 +1,0 @@
-"""The compiled core: pure functions over named tuples of preallocated arrays."""

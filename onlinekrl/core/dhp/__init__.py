@@ -1,1 +1,0 @@
-"""The compiled parts of `TrueOnlineDHP`. `rules.advance` is one step."""

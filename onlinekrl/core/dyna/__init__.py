@@ -1,1 +1,0 @@
-"""The compiled parts of `KernelDyna`. `rules.advance` is one real step."""

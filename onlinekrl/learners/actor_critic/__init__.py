@@ -1,0 +1,1 @@
+"""A kernel actor-critic on the true online critic. Start at `algorithm`."""

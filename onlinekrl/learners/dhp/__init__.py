@@ -1,0 +1,1 @@
+"""Kernel true online dual heuristic programming. Start at `critic`; `rules.advance` is one step."""

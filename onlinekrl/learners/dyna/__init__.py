@@ -1,0 +1,1 @@
+"""Planning on a learned model. `rules.advance` is one real step."""

@@ -1,0 +1,168 @@
+"""The latest real steps, and the coordinates in which a learned model sees them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.kernels.scale import Scale, new_scale, observe, wrap
+from onlinekrl.native.compiler import compiled, inline, outline
+from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.random import below
+
+LANDMARKS = 64  # This many starting states, and as many terminal steps, are kept however old they are.
+WILD = 2.5  # Half-ranges from the middle beyond which a reading is not believed.
+MIDDLE, GAIN, PERIOD = range(3)  # The columns of a frame. A negative period is one found by `seams`.
+LOW, HIGH = range(2)
+
+
+class Experience(NamedTuple):
+    """Three rings. `info.steps`, `info.starts` and `info.ends` count all that were ever added to them.
+
+    The rewards in `info` are the extremes of the steps that were not terminal. `info.labels` says that the
+    observation has always been one whole number.
+    """
+
+    info: Record
+    scale: Scale
+    survived: Scale  # The range of the states that were not terminal.
+    stops: Array  # (inputs, 2): the extremes that readings have hit exactly and repeatedly; otherwise infinities.
+    steps: Array  # Records. `first` marks one that does not continue the one before; `trust` is its weight in a fit.
+    starts: Array
+    ends: Array
+
+
+def new_experience(n_inputs: int, periods: Array | None, size: int) -> Experience:
+    """Room for `size` steps."""
+    states = [(name, float, (n_inputs,)) for name in ("before", "after")]
+    scalars = [("reward", float), ("trust", float), ("action", np.int64), ("terminated", bool), ("first", bool)]
+    step = np.dtype([*states, *scalars], align=True)
+    return Experience(
+        record(steps=0, starts=0, ends=0, labels=n_inputs == 1, least_reward=np.inf, most_reward=-np.inf),
+        new_scale(n_inputs, None, 0.5, periods),
+        new_scale(n_inputs, None, 0.5, periods),
+        np.tile([-np.inf, np.inf], (n_inputs, 1)),
+        zeros(size, dtype=step),
+        zeros(LANDMARKS, n_inputs),
+        zeros(LANDMARKS, dtype=step),
+    )
+
+
+@inline
+def copy(source: Array, target: Array) -> None:
+    """`target[...] = source`."""
+    for i in range(target.size):
+        target.flat[i] = source.flat[i]
+
+
+@inline
+def draw(ring: Array, count: int, rng: Array) -> int:
+    """The index of a random row of a ring to which `count` were added."""
+    return below(rng, min(count, len(ring)))
+
+
+@inline
+def is_clueless(e: Experience) -> bool:
+    """Whether every step so far has earned the same, and none has ended an episode: there is nothing to plan for."""
+    return e.info.ends == 0 and e.info.least_reward >= e.info.most_reward
+
+
+@outline
+def add_start(e: Experience, x: Array) -> None:
+    """An episode began in x."""
+    observe(e.scale, x)
+    observe(e.survived, x)
+    copy(x, e.starts[e.info.starts % LANDMARKS])
+    e.info.starts += 1
+
+
+@inline
+def _note_stops(e: Experience, x: Array) -> None:
+    for i in range(len(x)):
+        axis = e.scale.axes[i]
+        bounded = axis.low < axis.high and axis.period == 0.0
+        if x[i] <= max(axis.low, e.stops[i, LOW]):
+            e.stops[i, LOW] = x[i] if bounded and x[i] == axis.low else -np.inf
+        if x[i] >= min(axis.high, e.stops[i, HIGH]):
+            e.stops[i, HIGH] = x[i] if bounded and x[i] == axis.high else np.inf
+
+
+@inline
+def write_stops(e: Experience, stops: Array) -> None:
+    """`e.stops`, moved out to any terminal state beyond them: a goal reached only once has not confirmed its range."""
+    copy(e.stops, stops)
+    for row in range(min(e.info.ends, LANDMARKS)):
+        for i in range(len(stops)):
+            reading = e.ends[row].after[i]
+            stops[i, LOW], stops[i, HIGH] = min(stops[i, LOW], reading), max(stops[i, HIGH], reading)
+
+
+@outline
+def add_step(e: Experience, x: Array, action: int, reward: float, y: Array, terminated: bool, first: bool) -> None:
+    """`action` led from x to y."""
+    info, step = e.info, e.steps[e.info.steps % len(e.steps)]
+    _note_stops(e, y)
+    observe(e.scale, y)
+    copy(x, step.before)
+    copy(y, step.after)
+    step.action, step.reward, step.terminated, step.first, step.trust = action, reward, terminated, first, 1.0
+    info.steps, info.labels = info.steps + 1, info.labels and y[0] == np.rint(y[0])
+    if terminated:
+        e.ends[info.ends % LANDMARKS] = step
+        info.ends += 1
+    else:
+        observe(e.survived, y)
+        info.least_reward, info.most_reward = min(info.least_reward, reward), max(info.most_reward, reward)
+
+
+@compiled
+def add_log(e: Experience, log: Array) -> None:
+    """Add an array of records like `e.steps`."""
+    for step in log:
+        if step.first:
+            add_start(e, step.before)
+        add_step(e, step.before, step.action, step.reward, step.after, step.terminated, step.first)
+
+
+def embedded_size(scale: Scale) -> int:
+    """The length of what `embed` writes."""
+    return len(scale.axes) + int(np.count_nonzero(scale.axes["period"]))
+
+
+@outline
+def set_frame(scale: Scale, frame: Array) -> None:
+    """Freeze the coordinates in which each input's confirmed range is [-1, 1]."""
+    for i in range(len(frame)):
+        axis = scale.axes[i]
+        frame[i, MIDDLE] = 0.5 * (axis.low + axis.high) if axis.low <= axis.high else 0.0
+        frame[i, GAIN], frame[i, PERIOD] = axis.inverse_width, axis.period
+
+
+@inline
+def embed(frame: Array, x: Array, z: Array) -> None:
+    """Write x in a frame's coordinates. A periodic input becomes a point on a circle, so that nothing jumps."""
+    extra = len(x)
+    for i in range(len(x)):
+        period, offset = frame[i, PERIOD], x[i] - frame[i, MIDDLE]
+        if period > 0.0:
+            radius = max(frame[i, GAIN] * period / (2.0 * math.pi), 1.0) if frame[i, GAIN] > 0.0 else 0.0
+            angle = 2.0 * math.pi * offset / period
+            z[i], z[extra] = radius * math.sin(angle), radius * (1.0 - math.cos(angle)) - min(radius, 1.0)
+            extra += 1
+        else:
+            z[i] = min(max(offset * frame[i, GAIN], -1e6), 1e6)
+
+
+@inline
+def difference(frame: Array, i: int, a: float, b: float) -> float:
+    """`a - b` along input i, the short way round if it wraps."""
+    return wrap(a - b, abs(frame[i, PERIOD]))
+
+
+@inline
+def is_wild(z: Array) -> bool:
+    """Whether an embedded reading is too far outside the confirmed range to be believed."""
+    farthest = 0.0
+    for i in range(len(z)):
+        farthest = max(farthest, abs(z[i]))
+    return farthest > WILD

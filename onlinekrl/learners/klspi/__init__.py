@@ -1,0 +1,1 @@
+"""Kernel least-squares policy iteration, and KLSTD. Start at `iteration`."""

@@ -1,0 +1,90 @@
+"""Turning the arrays of an older checkpoint into today's.
+
+A step takes one learner's arrays from one format version to the next, in place. It names all that it adds, so an array
+or a field that is missing through damage stays missing, and the file is refused.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from onlinekrl.learners.dyna.rules import CLUELESS, ENDED
+from onlinekrl.native.memory import Array
+
+Arrays = dict[str, Array]
+
+
+def upgrade(stored: Arrays, version: int, kind: type, fresh: Arrays) -> Arrays:
+    """The arrays `stored` in format `version`, in today's. `fresh` are those of a new learner with the same options."""
+    arrays, names = dict(stored), [base.__name__ for base in kind.__mro__]
+    for (start, learner), step in sorted(STEPS.items()):
+        if start >= version and learner in names:
+            try:
+                step(arrays, fresh)
+            except (KeyError, IndexError) as error:
+                raise ValueError(f"an array is missing or has the wrong form ({error})") from error
+    return arrays
+
+
+def _add(arrays: Arrays, fresh: Arrays, *prefixes: str) -> None:
+    """Start the arrays whose names have these prefixes as a new learner's."""
+    arrays.update({name: array.copy() for name, array in fresh.items() if name.startswith(prefixes)})
+
+
+def _refit(
+    arrays: Arrays, fresh: Arrays, name: str, added: tuple[str, ...] = (), dropped: tuple[str, ...] = ()
+) -> None:
+    """Give a record today's fields. The `added` ones start as a new learner's."""
+    old, new = arrays[name], fresh[name].copy()
+    kept = [field for field in new.dtype.names or () if field not in added]
+    if set(old.dtype.names or ()) != {*kept, *dropped} or old.shape != new.shape:
+        raise ValueError(f"its array {name} has the wrong form")
+    for field in kept:
+        new[field] = old[field]
+    arrays[name] = new
+
+
+def _insert(arrays: Arrays, fresh: Arrays, name: str, places: range, axes: tuple[int, ...]) -> None:
+    """Make room for entries at `places` along `axes`. They start as a new learner's."""
+    old, new = arrays[name], fresh[name].copy()
+    kept = [np.delete(np.arange(size), places if axis in axes else []) for axis, size in enumerate(new.shape)]
+    if (old.shape, old.dtype) != (tuple(map(len, kept)), new.dtype):
+        raise ValueError(f"its array {name} has the wrong form")
+    new[np.ix_(*kept)] = old
+    arrays[name] = new
+
+
+def _dhp_from_1(arrays: Arrays, fresh: Arrays) -> None:
+    """The model gains regressors for a late actuator and a pool of samples, and the drift its own statistics."""
+    m, n = fresh["affine.feedforward"].shape
+    late = range(1 + n + m, 1 + n + 2 * m)
+    for name in "model.peaks", "model.fit.prior", "model.fit.gain":
+        _insert(arrays, fresh, name, late, (0,))
+    _insert(arrays, fresh, "model.fit.weights", late, (1,))
+    _insert(arrays, fresh, "model.fit.covariance", late, (0, 1))
+    _add(arrays, fresh, "model.delay.", "model.pool.", "affine.drift.")
+    arrays["model.delay.previous"] = arrays["actuator.last"]
+    arrays["affine.drift.mean"] = arrays.pop("affine.drift")
+    arrays["affine.drift.center"] = np.r_[arrays["affine.rest"], arrays["affine.hold"]]
+    arrays["affine.drift.info"]["mass"] = arrays["affine.info"]["drift_mass"]
+    _refit(arrays, fresh, "affine.info", dropped=("drift_mass",))
+
+
+def _dyna_from_2(arrays: Arrays, fresh: Arrays) -> None:
+    """Trials, limits and sensor noise are new. The planner stays the policy, and becomes the first champion."""
+    _add(arrays, fresh, "trial.", "experience.survived.", "ending.limits", "world.blur", "fit.draft.blur")
+    _refit(arrays, fresh, "ending.info", added=("method",))
+    _refit(arrays, fresh, "info", added=("lasted", "stage"))
+    for dreamer in "planner", "explorer":
+        _refit(arrays, fresh, f"{dreamer}.info", added=("practised", "from_start", "share", "hope"))
+    _refit(arrays, fresh, "experience.info")  # This checks its form.
+    seen = arrays["experience.info"]
+    arrays["planner.info"]["hope"] = seen["most_reward"].clip(0.0)
+    arrays["info"]["stage"] = ENDED if seen["steps"] else CLUELESS  # No later stage then starts the planner afresh.
+
+
+STEPS: dict[tuple[int, str], Callable[[Arrays, Arrays], None]] = {
+    (1, "TrueOnlineDHP"): _dhp_from_1,
+    (2, "KernelDyna"): _dyna_from_2,
+}
+"""By the version that a step starts from, and the learner's class."""

@@ -1,0 +1,1 @@
+"""Kernel true online Sarsa(lambda) and TD(lambda). Start at `algorithm`."""

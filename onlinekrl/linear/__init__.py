@@ -1,0 +1,1 @@
+"""Learning weights on features: the true online update, and least squares."""

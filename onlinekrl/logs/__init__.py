@@ -1,0 +1,1 @@
+"""Reading a CSV log."""

@@ -1,0 +1,53 @@
+"""Reading an observation out of a Python object in compiled code, which takes a tenth of the time of converting it."""
+
+import numpy as np
+from numba import types
+
+from onlinekrl.native.compiler import inline
+from onlinekrl.native.memory import Array
+from onlinekrl.native.pointers import peek
+
+KNOWN = tuple(map(id, (np.ndarray, np.dtype(np.float64), np.dtype(np.float32), list, tuple, float, np.float64)))
+"""Addresses that differ from process to process, so cached code must be handed them."""
+_NDARRAY, _DOUBLES, _SINGLES, _LIST, _TUPLE, _FLOAT, _NUMPY_FLOAT = range(len(KNOWN))
+
+_TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__  # Offsets in NumPy's `PyArrayObject`, part of its ABI.
+_RANK, _SHAPE, _STRIDES, _DTYPE = _DATA + 8, _DATA + 16, _DATA + 24, _DATA + 40
+
+# From Python's stable ABI. On the exact types that they are given here, they cannot fail or run Python code.
+_list_size = types.ExternalFunction("PyList_Size", types.int64(types.int64))
+_list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
+_tuple_size = types.ExternalFunction("PyTuple_Size", types.int64(types.int64))
+_tuple_item = types.ExternalFunction("PyTuple_GetItem", types.int64(types.int64, types.int64))
+_float_value = types.ExternalFunction("PyFloat_AsDouble", types.float64(types.int64))
+
+
+@inline
+def _read_array(array: int, known: tuple[int, ...], x: Array) -> bool:
+    dtype = peek(array + _DTYPE, np.int64)
+    if peek(array + _RANK, np.int32) != 1 or peek(peek(array + _SHAPE, np.int64), np.int64) != len(x):
+        return False
+    if dtype != known[_DOUBLES] and dtype != known[_SINGLES]:
+        return False
+    data, stride = peek(array + _DATA, np.int64), peek(peek(array + _STRIDES, np.int64), np.int64)
+    for i in range(len(x)):
+        x[i] = peek(data + i * stride, np.float64) if dtype == known[_DOUBLES] else peek(data + i * stride, np.float32)
+    return True
+
+
+@inline
+def read_floats(address: int, known: tuple[int, ...], x: Array) -> bool:
+    """Fill x from the object at `address`, if that is a 1-D array, a list or a tuple of as many floats."""
+    kind = peek(address + _TYPE, np.int64)
+    if kind == known[_NDARRAY]:
+        return _read_array(address, known, x)
+    is_list = kind == known[_LIST]
+    if not (is_list or kind == known[_TUPLE]) or (_list_size(address) if is_list else _tuple_size(address)) != len(x):
+        return False
+    for i in range(len(x)):
+        item = _list_item(address, i) if is_list else _tuple_item(address, i)
+        kind = peek(item + _TYPE, np.int64)
+        if kind != known[_FLOAT] and kind != known[_NUMPY_FLOAT]:
+            return False
+        x[i] = _float_value(item)
+    return True
