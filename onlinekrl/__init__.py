@@ -11,6 +11,7 @@ from onlinekrl.learners.klspi.klstd import KLSTD
 from onlinekrl.learners.klspi.learner import KLSPI
 from onlinekrl.learners.loading import load
 from onlinekrl.learners.sarsa.learner import TrueOnlineSarsa, TrueOnlineTD
+from onlinekrl.pid import PID
 from onlinekrl.plants import Plant
 from onlinekrl.running.training import History, evaluate, train
 from onlinekrl.sweeps import Sweep, sweep
@@ -20,6 +21,7 @@ from onlinekrl.transitions import Transitions
 __all__ = [
     "KLSPI",
     "KLSTD",
+    "PID",
     "ActorCritic",
     "CheckpointError",
     "History",
