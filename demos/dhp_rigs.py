@@ -1,6 +1,6 @@
 """DHP on linear rigs with the flaws of real ones: noisy sensors, and an actuator that acts a sample late."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
@@ -9,29 +9,8 @@ import scipy.linalg
 import onlinekrl as krl
 from onlinekrl import jit
 from onlinekrl.native.memory import Array
+from onlinekrl.plants.rigs import Machine
 
-
-class Machine(NamedTuple):
-    """dx/dt = A x + B u, sampled every `dt`. It rests at `start`, and is to be held at `target`."""
-
-    a: Any
-    b: Any
-    dt: float
-    q: Any
-    r: Any
-    limits: tuple[float, float]
-    start: Any
-    target: Any
-    noise: Any  # The sensors' standard deviations.
-
-
-MACHINES = {
-    "stage": Machine([[0, 1], [0, -2]], [0, 1000], 0.005, [1, 1e-3], 0.1, (-10, 10), [90, 0], [100, 0], [0.01, 2]),
-    "slow oven": Machine([[-2e-4]], [2e-5], 1, [1], 1e-4, (0, 2000), [0], [107], [0.1]),
-    "motor": Machine([[-2]], [100], 0.01, [0.01], 0.05, (-12, 12), [0], [200], [1]),
-    "two tanks": Machine([[-0.02, 0], [0.02, -0.02]], [0.01, 0], 1, [1, 10], 1, (0, 4), [0, 0], [1, 1], [0.005] * 2),
-    "balancer": Machine([[0, 1], [20, 0]], [0, 5], 0.01, [100, 1], 0.1, (-20, 20), [0.2, 0], [0, 0], [0.001, 0.02]),
-}
 # Nothing was tuned on these.
 UNSEEN = {
     "spring": Machine([[0, 1], [-40, -0.5]], [0, 8], 0.02, [10, 0.1], 0.01, (-9, 9), [0, 0], [1, 0], [0.003, 0.03]),

@@ -1,4 +1,4 @@
-"""The DHP experiments that the demos draw, the profiling script tabulates and the tests sample."""
+"""The DHP experiments that the demos draw and the profiling script tabulates."""
 
 import math
 import tempfile
@@ -13,7 +13,7 @@ import onlinekrl as krl
 from onlinekrl import jit
 from onlinekrl.learners.dhp.derivatives import plant_jacobians
 from onlinekrl.native.memory import Array
-from onlinekrl.plants import simulation
+from onlinekrl.plants import rigs, simulation
 
 SUCCESS, LASTING = 3000, 10  # Steps in a successful episode, and successes in a row that count as lasting.
 SEEDS = range(2000, 2020)  # The design and the defaults were chosen on lower seeds.
@@ -95,22 +95,7 @@ def recovery(change: dict[str, float], given: bool, seed: int, **options: Any) -
     return before, after, (len(after[0]) < SUCCESS - 1000) + sum(len(log) < SUCCESS for log in after[1:])
 
 
-@numba.njit
-def _hang(x: Array, p: Array, rng: Array) -> None:
-    x[0], x[1] = jit.uniform(rng, -math.pi, math.pi), jit.uniform(rng, -1.0, 1.0)
-
-
-@numba.njit
-def _swing(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
-    cost = x[0] ** 2 + 0.1 * x[1] ** 2 + 0.001 * u[0] ** 2
-    x[1] = min(max(x[1] + 0.05 * (15.0 * math.sin(x[0]) + 3.0 * u[0]), -8.0), 8.0)
-    x[0] = (x[0] + 0.05 * x[1] + math.pi) % math.tau - math.pi
-    return -cost, False
-
-
-PENDULUM = krl.Plant(
-    reset=_hang, step=_swing, n_states=2, action_low=-2.0, action_high=2.0, max_steps=200, periods=(math.tau, None)
-)
+PENDULUM = rigs.pendulum()
 
 
 def swing_up(given: bool, seed: int, **options: Any) -> float:
@@ -132,17 +117,9 @@ class Regulator(NamedTuple):
 
 
 def random_regulator(seed: int, noise: float = 0.0) -> Regulator:
-    """2 to 6 states in units up to 1,000 times apart, 1 to 3 actions, and a spectral radius from 0.9 to 1.1.
-
-    For odd seeds A is near the identity, as a quickly sampled plant's is. Episodes end at 3 starting ranges.
-    """
-    rng = np.random.default_rng(seed)
-    n, m = rng.integers(2, 7), rng.integers(1, 4)
-    a, b, units = rng.normal(size=(n, n)), rng.normal(size=(n, m)), 10 ** rng.uniform(-1.5, 1.5, n)
-    if seed % 2:
-        a, b = np.eye(n) + 0.1 * a, 0.2 * b
-    a *= rng.uniform(0.9, 1.1) / np.abs(np.linalg.eigvals(a)).max()
-    a, b, q, r = a * np.outer(units, 1 / units), b * units[:, None], np.diag(units**-2), 0.1 * np.eye(m)
+    """A `rigs.random_system` whose episodes end at 3 starting ranges."""
+    a, b, units = rigs.random_system(seed)
+    q, r = np.diag(units**-2), 0.1 * np.eye(b.shape[1])
     plant = krl.plants.linear(a, b, spread=units, noise=noise * units, state_limit=3 * units)
     return Regulator(plant, krl.QuadraticCost(q, r), units, *lqr(a, b, q, r, GAMMA))
 

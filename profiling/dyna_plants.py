@@ -3,14 +3,11 @@
 import dataclasses
 import math
 
-import numpy as np
 from tasks import task
 
 import onlinekrl as krl
 from onlinekrl.jit import normal, uniform
 from onlinekrl.native.memory import Array
-
-BINS = 30
 
 
 def _ball_reset(x: Array, p: Array, rng: Array) -> None:
@@ -27,23 +24,6 @@ def _ball_step(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
 def ball_and_beam() -> krl.Plant:
     """Tilt a beam, between hard stops, to keep a jostled ball at its middle. The most it can earn is under 200."""
     return krl.Plant(reset=_ball_reset, step=_ball_step, n_states=3, actions=(-0.5, 0.0, 0.5), max_steps=200)
-
-
-def _anywhere(x: Array, p: Array, rng: Array) -> None:
-    x[0] = uniform(rng)
-
-
-def _scrambled_step(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
-    here = int(x[0] * BINS)
-    x[0] = (p[3 * here + int(u[0])] + uniform(rng)) / BINS
-    return p[3 * BINS + here], False
-
-
-def scrambled() -> krl.Plant:
-    """Each action jumps from a bin of [0, 1] to one drawn by lot, and a fifth of the bins pay. Nothing is smooth."""
-    rng = np.random.default_rng(0)
-    table = np.r_[rng.integers(BINS, size=3 * BINS), rng.permutation(BINS) < BINS // 5]
-    return krl.Plant(reset=_anywhere, step=_scrambled_step, n_states=1, actions=3, params=table, max_steps=100)
 
 
 def _see_pole(x: Array, p: Array, rng: Array, obs: Array) -> None:

@@ -22,6 +22,7 @@ from timing import print_table
 import onlinekrl as krl
 from onlinekrl.jit import normal
 from onlinekrl.native.memory import Array
+from onlinekrl.plants import rigs
 from onlinekrl.running.training import ClosedLoop
 
 STEPS, PATIENCE, FIRST_SEED = 10_000, 4000, 2_000_000
@@ -120,7 +121,7 @@ def beside_sarsa(plants: dict[str, krl.Plant], seeds: range) -> Iterator[list[ob
 def awkward(seeds: range) -> Iterator[list[object]]:
     """Plants for which a smooth model is poor."""
     plants = {
-        "Scrambled jumps": dyna_plants.scrambled(),
+        "Scrambled jumps": rigs.scrambled(),
         "Noisy chain of 20 states": dataclasses.replace(krl.plants.chain(20), max_steps=100),
         "CartPole without its speeds": dyna_plants.hidden_speeds(),
         "Pendulum: wrapped angle, shuffled torques": dyna_plants.wrapped_pendulum(declared=True),

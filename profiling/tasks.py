@@ -1,8 +1,9 @@
-"""Compiled copies of five Gymnasium tasks, for experiments that need many seeds. tests/test_tasks.py checks them.
+"""Compiled copies of five Gymnasium tasks, for experiments that need many seeds. check_tasks.py checks them.
 
 `task(name, change)` multiplies the plant's masses, or the car's gain, by `change`.
 """
 
+import dataclasses
 import math
 
 import numba
@@ -11,6 +12,7 @@ import numpy as np
 import onlinekrl as krl
 from onlinekrl.jit import uniform
 from onlinekrl.native.memory import Array
+from onlinekrl.plants import rigs
 
 THRESHOLDS = {
     "MountainCar-v0": -110,
@@ -74,20 +76,6 @@ def _cart_pole_step(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bo
 
 
 @njit
-def _pendulum_reset(x: Array, p: Array, rng: Array) -> None:
-    x[0], x[1] = uniform(rng, -math.pi, math.pi), uniform(rng, -1, 1)
-
-
-@njit
-def _pendulum_step(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
-    torque = min(max(u[0], -2), 2)
-    cost = _wrap(x[0]) ** 2 + 0.1 * x[1] ** 2 + 0.001 * torque**2
-    x[1] = min(max(x[1] + 0.05 * (15 * math.sin(x[0]) + 3 * torque / p[0]), -8), 8)
-    x[0] += 0.05 * x[1]
-    return -cost, False
-
-
-@njit
 def _continuous_car_step(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
     x[1] = min(max(x[1] + 0.0015 * p[0] * min(max(u[0], -1), 1) - 0.0025 * math.cos(3 * x[0]), -0.07), 0.07)
     x[0] = min(max(x[0] + x[1], -1.2), 0.6)
@@ -103,11 +91,12 @@ def task(name: str, change: float = 1.0) -> krl.Plant:
     if name == "MountainCar-v0":
         return car
     one = np.ones(1, np.float32)
+    if name == "Pendulum-v1":
+        seen = dict(observe=_see_angles, n_inputs=3, periods=None)
+        return dataclasses.replace(rigs.pendulum(change), action_low=-2 * one, action_high=2 * one, **seen)
     particular = {
         "Acrobot-v1": dict(step=_acrobot_step, actions=3, observe=_see_angles, n_inputs=6, params=(change, 0.1)),
         "CartPole-v1": dict(step=_cart_pole_step, actions=2, params=(change, 0.05)),
-        "Pendulum-v1": dict(reset=_pendulum_reset, step=_pendulum_step, n_states=2, observe=_see_angles, n_inputs=3)
-        | dict(action_low=-2 * one, action_high=2 * one, max_steps=200),
         "MountainCarContinuous-v0": dict(reset=car.reset, step=_continuous_car_step, n_states=2, max_steps=999)
         | dict(action_low=-one, action_high=one),
     }[name]

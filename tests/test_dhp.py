@@ -8,19 +8,21 @@ import pickle
 import numba
 import numpy as np
 import pytest
+import trials
 from learners import fingerprint
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
-from demos import dhp_trials as trials
 from onlinekrl import jit
 from onlinekrl.learners.dhp.derivatives import plant_jacobians
+from onlinekrl.plants import rigs
 
 A, B = np.array([[1.1, 0.2], [0.0, 1.05]]), np.array([[0.0], [0.5]])
 PLANT, COST = krl.plants.linear(A, B, action_limit=50.0, state_limit=3.0), krl.QuadraticCost(np.eye(2), [[0.1]])
 RICCATI, GAIN = trials.lqr(A, B, np.eye(2), 0.1 * np.eye(1), 0.99)
 STATES = np.random.default_rng(0).uniform(-1, 1, (20, 2))
 SERVO = krl.plants.servo(max_steps=None)
+LIGHT = {"pole_mass": 0.1, "cart_mass": 1.0, "length": 0.5}
 either_model = pytest.mark.parametrize("given", [True, False], ids=["given", "learned"])
 
 
@@ -42,29 +44,35 @@ def settle(agent, step, x, steps):
 
 
 @either_model
-@pytest.mark.parametrize("options", [{}, trials.LIGHT], ids=["paper", "light"])
+@pytest.mark.parametrize("options", [{}, LIGHT], ids=["paper", "light"])
 def test_the_pole_is_held_within_five_episodes(given, options):
     for seed in range(3):
-        logs = trials.until_lasting(trials.balancer(krl.plants.cart_pole(**options), given, seed))
-        assert trials.first_lasting([len(log) for log in logs]) <= 5
+        assert (
+            len(trials.Rig(krl.plants.cart_pole(**options), krl.plants.CART_POLE_COST, given, seed).until_lasting()) < 5
+        )
 
 
 @either_model
-@pytest.mark.parametrize("change", trials.CHANGES)
+@pytest.mark.parametrize("change", [{"pole_mass": 2.0, "cart_mass": 16.0}, {"gain": 0.5}, {"gain": -1.0}], ids=str)
 def test_it_recovers_from_a_changed_plant(given, change):
-    assert trials.recovery(trials.CHANGES[change], given, seed=0)[2] <= 3
+    rig, successes = trials.Rig(krl.plants.cart_pole(), krl.plants.CART_POLE_COST, given, 0), 0
+    while successes < 2:
+        successes += len(rig.run(3000)) == 3000
+    rig.run(1000)
+    rig.change(krl.plants.cart_pole(**change))
+    lengths = [1000 + len(rig.run(3000)), *rig.until_lasting()]
+    assert sum(length < 3000 for length in lengths) <= 3
 
 
 @either_model
 @pytest.mark.parametrize("seed", range(6))
 def test_it_finds_the_riccati_solution_in_any_units(given, seed):
-    problem = trials.random_regulator(seed)
-    assert max(trials.riccati_errors(trials.regulate(problem, given, seed, 5000), problem)) < 0.02
+    assert trials.riccati_error(seed, given, 5000) < 0.02
 
 
 def test_episodes_that_mostly_fail_do_not_make_the_kernels_diverge():
-    problem = trials.random_regulator(1005)  # Barely controllable: its best paths run far beyond the state limit.
-    assert max(trials.riccati_errors(trials.regulate(problem, False, 1005, 40_000), problem)) < 0.02
+    # Barely controllable: its best paths run far beyond the state limit.
+    assert trials.riccati_error(1005, False, 40_000) < 0.02
 
 
 @pytest.mark.parametrize("trace", ["tensor", "scalar"])
@@ -75,19 +83,24 @@ def test_the_kernels_alone_approach_the_riccati_solution(trace):
 
 
 def test_the_kernels_swing_up_a_pendulum_that_the_affine_part_cannot():
-    assert np.median([trials.swing_up(False, seed) for seed in range(5)]) > -200
-    assert trials.swing_up(False, 0, step_size=1e-300) < -600
+    def swing_up(seed, **options):
+        agent = trials.dhp(plant := rigs.pendulum(), krl.QuadraticCost([1.0, 0.1], 0.001), False, seed, **options)
+        krl.train(agent, plant, 30_000, seed=seed)
+        return krl.evaluate(agent, plant, 100, seed=0).mean()
+
+    assert np.median([swing_up(seed) for seed in range(5)]) > -200
+    assert swing_up(0, step_size=1e-300) < -600
 
 
 def test_it_tracks_set_points_under_an_unknown_load():
-    cost, error = trials.tracking_scores(*trials.track(0), SERVO)
+    cost, error = trials.tracking_scores(SERVO)
     assert cost < 1.1 and error < 0.01
 
 
 @pytest.mark.parametrize("bounce", [0.0, 0.5])
 def test_hard_stops_do_not_spoil_the_model(bounce):
     plant = krl.plants.servo(max_steps=None, stop=1.5, bounce=bounce)
-    assert trials.tracking_scores(*trials.track(0, plant=plant), plant)[0] < 1.1
+    assert trials.tracking_scores(plant)[0] < 1.1
 
 
 def test_a_heater_settles_though_its_second_input_rests_far_from_the_set_point():
@@ -112,9 +125,9 @@ def test_a_frozen_agent_follows_a_new_set_point():
 
 
 def test_a_starting_gain_is_in_control_until_the_plant_is_known():
-    plant, gain = krl.plants.cart_pole(**trials.LIGHT, noise=2.0), np.array([[-30.0, -8.0]])
+    plant, gain = krl.plants.cart_pole(**LIGHT, noise=2.0), np.array([[-30.0, -8.0]])
     for seed in range(5):
-        rig = trials.balancer(plant, False, seed, gain=gain)
+        rig = trials.Rig(plant, krl.plants.CART_POLE_COST, False, seed, gain=gain)
         assert_allclose(rig.agent.act(STATES / 10), -STATES / 10 @ gain.T)
         assert len(rig.run(20)) == 20
         assert_array_equal(rig.agent.gain, gain)
@@ -146,7 +159,7 @@ def test_a_rate_limit_holds_across_starts_freezing_and_overrides():
 
 
 def test_a_tight_rate_limit_does_not_make_the_servo_oscillate():
-    targets, log = trials.track(0, 60, max_change=0.5)
+    targets, log = trials.track(SERVO, 60, max_change=0.5)
     assert np.abs(log[-10:, -20:, 0] - targets[-10:, None]).max() < 0.01
 
 

@@ -3,36 +3,37 @@
 import numba
 import numpy as np
 import pytest
+import trials
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
-from demos import dhp_rigs as rigs
-from demos import dhp_trials as trials
 from onlinekrl.learners.dhp import delay, priors
 from onlinekrl.linear import rls
+from onlinekrl.plants.rigs import MACHINES, Machine
 
-STAGE, OVEN = rigs.MACHINES["stage"], rigs.MACHINES["slow oven"]
+STAGE, OVEN = MACHINES["stage"], MACHINES["slow oven"]
+MIXER = Machine([[-0.5, 0.2], [0.1, -0.3]], [[1, 0.4], [-0.3, 0.8]], 0.1, [1, 1], [0.1] * 2, (-5, 5), [0, 0], [2, 3], 0)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_sensor_noise_in_a_long_hold_does_not_detune_the_gain(seed):
-    rigs.run(agent := rigs.learner(STAGE, seed), STAGE, 50_000, seed, noisy=True)
-    assert_allclose(agent.gain, rigs.best_gain(STAGE), rtol=0.2)
-    assert rigs.move_cost(agent, STAGE) < 1.05
+    trials.run(agent := trials.learner(STAGE, seed), STAGE, 50_000, seed, noisy=True)
+    assert_allclose(agent.gain, trials.best_gain(STAGE), rtol=0.2)
+    assert trials.move_cost(agent, STAGE) < 1.05
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_plant_that_moves_less_than_its_noise_reaches_the_set_point(seed):
-    log = rigs.run(agent := rigs.learner(OVEN, seed), OVEN, 60_000, seed, noisy=True)
+    log = trials.run(agent := trials.learner(OVEN, seed), OVEN, 60_000, seed, noisy=True)
     assert_allclose(log[-1000:, 0], OVEN.target[0], atol=0.5)
-    assert_allclose(agent.gain, rigs.best_gain(OVEN), rtol=0.2)
+    assert_allclose(agent.gain, trials.best_gain(OVEN), rtol=0.2)
 
 
 def test_a_starting_gain_stays_while_nothing_but_noise_has_been_seen():
-    gain = rigs.best_gain(STAGE)
+    gain = trials.best_gain(STAGE)
     for seed in (7, 17):
-        agent = rigs.learner(STAGE, seed, gain=gain)
-        log = rigs.run(agent, STAGE._replace(start=STAGE.target), 30_000, seed, noisy=True)
+        agent = trials.learner(STAGE, seed, gain=gain)
+        log = trials.run(agent, STAGE._replace(start=STAGE.target), 30_000, seed, noisy=True)
         assert_array_equal(agent.gain, gain)
         assert_allclose(log[:, 0], 100, atol=0.5)
 
@@ -40,18 +41,17 @@ def test_a_starting_gain_stays_while_nothing_but_noise_has_been_seen():
 @pytest.mark.parametrize("late", [0.0, 0.4, 1.0])
 @pytest.mark.parametrize("name", ["stage", "balancer", "mixer"])
 def test_a_late_actuator_is_found_and_the_loop_stays_damped(name, late):
-    machine = (rigs.MACHINES | rigs.UNSEEN)[name]
-    b = rigs.sampled(machine)[1]
+    machine = MIXER if name == "mixer" else MACHINES[name]
+    b = trials.sampled(machine)[1]
     for seed in range(3):
-        rigs.run(agent := rigs.learner(machine, seed), machine, 2000, seed, late=late)
+        trials.run(agent := trials.learner(machine, seed), machine, 2000, seed, late=late)
         assert_allclose([agent.jacobians[1], agent.late_effect], [b, late * b], atol=0.01 * np.abs(b).max())
-        assert rigs.move_cost(agent, machine, late, 500) < 1.3
+        assert trials.move_cost(agent, machine, late, 500) < 1.3
 
 
 @pytest.mark.parametrize("given", [True, False])
 def test_process_noise_is_averaged_out(given):
-    problems = {seed: trials.random_regulator(seed, 0.02) for seed in range(5)}
-    errors = [max(trials.riccati_errors(trials.regulate(p, given, seed), p)) for seed, p in problems.items()]
+    errors = [trials.riccati_error(seed, given, 20_000, noise=0.02) for seed in range(5)]
     assert np.median(errors) < (0.003 if given else 0.01)
 
 

@@ -2,7 +2,6 @@
 
 import copy
 
-import dyna_plants
 import numba
 import numpy as np
 import pytest
@@ -14,6 +13,7 @@ from onlinekrl import plots
 from onlinekrl.kernels import dictionary
 from onlinekrl.learners.dyna import atlas, ending, evidence, refitting
 from onlinekrl.learners.dyna.experience import GAIN, MIDDLE, PERIOD
+from onlinekrl.plants import rigs
 
 PUSH = np.array([0.05, -0.1, 0.0])  # By action, in no order.
 
@@ -284,7 +284,7 @@ def test_a_model_that_predicts_nothing_hands_over_to_real_steps():
 
 def test_jumps_are_doubted_even_on_a_cycle_that_the_model_has_learned():
     for seed in range(3):
-        agent = krl.KernelDyna.for_env(plant := dyna_plants.scrambled(), seed=seed)
+        agent = krl.KernelDyna.for_env(plant := rigs.scrambled(), seed=seed)
         krl.train(agent, plant, 2000, seed)
         assert not agent.trusts_model
 

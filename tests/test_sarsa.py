@@ -1,16 +1,17 @@
 """What is particular to TrueOnlineSarsa and TrueOnlineTD."""
 
 import copy
+import dataclasses
 
 import gymnasium as gym
 import numba
 import numpy as np
 import pytest
 from learners import feed, fingerprint
-from sarsa_quality import Disguise, disguised, score
 
 import onlinekrl as krl
 from onlinekrl import jit
+from onlinekrl.plants import rigs
 
 
 def test_td_predicts_the_random_walk():
@@ -61,8 +62,16 @@ def test_it_solves_the_mountain_car(exploration):
 
 
 def test_it_explores_when_every_reward_is_positive():
-    plant, judge = (disguised("Pendulum-v1", Disguise(shift=shift)) for shift in (17.0, 0.0))
-    assert np.median([score([plant], seed, judge) for seed in range(5)]) > -200
+    def see(x, p, rng, obs):
+        obs[0], obs[1], obs[2] = np.cos(x[0]), np.sin(x[0]), x[1]
+
+    judge = dataclasses.replace(rigs.pendulum(), observe=see, n_inputs=3, periods=None)
+    swing = judge.step
+    plant, scores = dataclasses.replace(judge, step=lambda x, u, p, rng: (swing(x, u, p, rng)[0] + 17.0, False)), []
+    for seed in range(5):
+        krl.train(agent := krl.TrueOnlineSarsa.for_env(plant, seed=seed), plant, 100_000, seed)
+        scores.append(krl.evaluate(agent, judge, 100, seed).mean())
+    assert np.median(scores) > -200
 
 
 @numba.njit
