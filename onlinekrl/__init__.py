@@ -12,6 +12,7 @@ from onlinekrl.learners.klspi.learner import KLSPI
 from onlinekrl.learners.loading import load
 from onlinekrl.learners.sarsa.learner import TrueOnlineSarsa, TrueOnlineTD
 from onlinekrl.pid import PID
+from onlinekrl.models.model import KernelModel
 from onlinekrl.plants import Plant
 from onlinekrl.running.training import History, evaluate, train
 from onlinekrl.sweeps import Sweep, sweep
@@ -26,6 +27,7 @@ __all__ = [
     "CheckpointError",
     "History",
     "KernelDyna",
+    "KernelModel",
     "Plant",
     "QuadraticCost",
     "Sweep",

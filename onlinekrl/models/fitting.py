@@ -1,0 +1,125 @@
+"""From samples to a posterior: the affine fit, and the steps that it shares with the kernel part."""
+
+import math
+
+import numpy as np
+
+from onlinekrl.models.evidence import NEGLIGIBLE, RATES, SURE, Regression, Solution
+from onlinekrl.models.memory import Layout
+from onlinekrl.models.posterior import Bumps, Posterior, Settings, no_bumps
+from onlinekrl.models.samples import LoadFilter, Samples, feature_cost
+from onlinekrl.models.slices import Work, pieces
+from onlinekrl.models.store import PAGE
+from onlinekrl.models.tails import row_weights
+from onlinekrl.native.memory import Array
+
+_REWEIGHINGS = 3
+_SKETCH = 16  # Random directions by which the information in a row is measured.
+
+
+def settings_of(solutions: list[Solution]) -> Settings:
+    """Of each reading's solution."""
+    return Settings(np.array([one.scales for one in solutions]), np.array([one.choices for one in solutions]))
+
+
+def project(samples: Samples, bumps: Bumps, matrix: Array) -> Work[Array]:
+    """The features of every row, times a matrix."""
+    out = np.empty((len(samples.points), matrix.shape[1]))
+    for part, cost in pieces(len(out), feature_cost(bumps) + matrix.size / 15_000):
+        yield cost
+        out[part] = bumps.beside(samples.points[part]) @ matrix
+    return out
+
+
+def residuals(samples: Samples, bumps: Bumps, weights: Array, rates: Array) -> Work[tuple[Array, Array]]:
+    """The errors of weights (readings, features) in standard units: with the load left in, and with it filtered out."""
+    raw = yield from project(samples, bumps, weights.T)
+    errors = np.empty_like(raw)
+    for i, rate in enumerate(rates):
+        loads = LoadFilter(1, rate)
+        for part, cost in pieces(len(raw), 0.03):
+            yield cost
+            raw[part, i] = samples.changes[part, i] - raw[part, i]
+            filtered = loads(raw[part, i : i + 1].copy(), samples.steps[part], samples.weights[part])
+            errors[part, i] = filtered[:, 0] / np.sqrt(samples.weights[part])
+    return raw, errors
+
+
+def conclude(regression: Regression, solutions: list[Solution]) -> Work[tuple[Posterior, Array]]:
+    """The posterior of these solutions, and its one-step errors in standard units."""
+    samples, size, count = regression.samples, regression.size, len(solutions)
+    weights, roots, newest = np.zeros((count, 1 + size)), np.zeros((count, 1 + size, 1 + size)), np.zeros(count)
+    noise = np.sqrt([one.misfit / regression.rows for one in solutions]) * samples.unit
+    mean = (yield from regression.sums(0)).level
+    for i, solution in enumerate(solutions):
+        slopes, root = yield from regression.weights(solution)
+        level = (yield from regression.sums(solution.choices.rate)).level
+        yield 25.0 + size * size / 300
+        weights[i, 0], weights[i, 1:] = mean[size + i] - slopes @ mean[:size], slopes
+        newest[i] = level[size + i] - slopes @ level[:size] - weights[i, 0]
+        roots[i, 1:, 1 : 1 + root.shape[1]] = noise[i] * root
+        roots[i, 0] = -mean[:size] @ roots[i, 1:]
+        roots[i, 0, 0] = noise[i] / math.sqrt(regression.rows + 1)
+    settings, unit = settings_of(solutions), samples.unit
+    rates, uses_past = np.array(RATES)[settings.choices[:, 1]], settings.choices[:, 0] > 0
+    raw, errors = yield from residuals(samples, regression.bumps, weights[:, 1:], rates)
+    wander = np.zeros(count)
+    for part, cost in pieces(len(raw), 0.005 + count / 200):
+        yield cost
+        wander += samples.weights[part] @ ((raw[part] - weights[:, 0]) ** 2 - errors[part] ** 2)
+    spread = np.sqrt(np.maximum(wander, 0.0) / samples.weights.sum()) * (rates > 0.0)
+    fitted = weights * unit[:, None], roots, noise, newest * unit, spread * unit, rates, uses_past, len(raw)
+    return Posterior(samples.axes, regression.bumps, settings, *fitted), errors
+
+
+def reweigh(samples: Samples, errors: Array) -> Work[Samples | None]:
+    """The samples with Student-t weights for these errors, or None if the weights would hardly change.
+
+    An error within a sensor's resolution is never an outlier, however still the reading was in most rows.
+    """
+    weights = yield from row_weights(errors, np.maximum(samples.resolution, 0.3 * math.sqrt(NEGLIGIBLE)), SURE)
+    yield 10.0 + len(errors) / 100
+    if weights is None or np.abs(np.log(weights / samples.weights)).max() < 0.7:
+        return None
+    return samples._replace(weights=weights)
+
+
+def fit_robustly(layout: Layout, samples: Samples, bumps: Bumps, settings: Settings) -> Work[tuple[Posterior, Samples]]:
+    """The best posterior on these features, by iterated reweighting; and the samples with the weights that it used."""
+    for remaining in range(_REWEIGHINGS, -1, -1):
+        yield 40.0 + len(bumps.centers) ** 3 / 40_000
+        regression, solutions = Regression(layout, samples, bumps), []
+        for output in range(layout.n_inputs):
+            solutions.append((yield from regression.choose(output, settings)))  # noqa: PERF401
+        posterior, errors = yield from conclude(regression, solutions)
+        if not remaining or (weighted := (yield from reweigh(samples, errors))) is None:
+            break
+        samples, settings = weighted, posterior.settings
+    return posterior, samples
+
+
+def fit_affine(layout: Layout, samples: Samples, settings: Settings) -> Work[tuple[Posterior, Samples]]:
+    """`fit_robustly`, with no kernel part."""
+    return fit_robustly(layout, samples, no_bumps(samples.points.shape[1]), settings)
+
+
+def dullest_pages(samples: Samples, posterior: Posterior, kept: int) -> Work[Array]:
+    """The full pages to drop so that `kept` remain: those that tell least about the weights.
+
+    A row's information is the posterior's variance there, so one move outweighs any length of holding still. The newest
+    quarter always stays, and the oldest pages count half, so that equals give way to their successors.
+    """
+    pages, size = len(samples.points) // PAGE, posterior.weights.shape[1]
+    rng, sketch = np.random.default_rng(0), np.zeros((size - 1, _SKETCH))
+    for root, noise in zip(posterior.roots, posterior.noise, strict=True):
+        yield 30.0 + size * (size + 300) / 1200
+        sketch += root[1:] @ rng.standard_normal((size, _SKETCH)) / noise
+    seen = yield from project(samples, posterior.bumps, sketch)
+    loads, information = LoadFilter(_SKETCH, float(posterior.rate.min())), np.empty(len(seen))
+    for part, cost in pieces(len(seen), 0.04):
+        yield cost
+        filtered = loads(seen[part], samples.steps[part], samples.weights[part])
+        information[part] = np.einsum("ij,ij->i", filtered, filtered)
+    yield 30.0 + pages / 10
+    merit = information[: pages * PAGE].reshape(pages, PAGE).sum(1) * np.linspace(0.5, 1.0, pages)
+    return np.sort(np.argsort(merit[: pages - kept // 4], kind="stable")[: pages - kept])

@@ -1,0 +1,131 @@
+"""The rows of one refit, in standard units, and their sums of products once the load is taken out.
+
+The load is a random walk added to the change. Its Kalman filter is linear, so it can be run on the regressors and the
+changes alike, before the weights are known. Least squares on the innovations is then the exact generalised regression.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.kernels.expansion import Axes, n_coordinates
+from onlinekrl.models.memory import Layout
+from onlinekrl.models.posterior import Bumps, points_of
+from onlinekrl.models.slices import Work, pieces
+from onlinekrl.models.store import Store, read
+from onlinekrl.models.surface import regressor_axes
+from onlinekrl.native.compiler import batch
+from onlinekrl.native.memory import Array
+
+
+class Samples(NamedTuple):
+    """Rows in the order of time."""
+
+    axes: Axes
+    points: Array
+    changes: Array  # Over `unit`.
+    steps: Array  # The number of each row's step.
+    weights: Array  # The precision of each row's error, relative to the usual.
+    unit: Array
+    resolution: Array  # The least change of each reading that is not zero, over `unit`.
+
+    def take(self, rows: Array) -> "Samples":
+        """Some of the rows."""
+        return self._replace(**{name: getattr(self, name)[rows] for name in ("points", "changes", "steps", "weights")})
+
+
+class Sums(NamedTuple):
+    """Of `[features | changes]`, for one rate of the load."""
+
+    products: Array
+    level: Array  # The filter's estimate for each column, at the newest row.
+    log_det: float  # Of the errors' covariance, less that of their weights.
+
+
+def gather(layout: Layout, store: Store, count: int, axes: Axes | None = None) -> Work[Samples]:
+    """The first `count` rows of the store, in the standard units of `axes`, or else in their own."""
+    size, width = layout.size, store.pages.shape[2]
+    first = read(store, np.arange(1))[0]
+    parts, total, squares, least = [], np.zeros(width), np.zeros(width), np.full(layout.n_inputs, np.inf)
+    for part, cost in pieces(count, 0.04 + width / 200):
+        yield 25.0 + cost
+        rows = read(store, np.arange(part.start, part.stop))
+        shifted, moves = rows - first, np.abs(rows[:, size:-1])
+        total += np.ones(len(rows)) @ shifted
+        squares += np.einsum("ij,ij->j", shifted, shifted)
+        least = np.minimum(least, np.where(moves > 0.0, moves, np.inf).min(0))
+        parts.append((part, cost, rows))
+    yield 60.0
+    mean, spread = first + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0.0))
+    spread[spread <= 1e-13 * np.abs(mean) + 1e-140] = 0.0
+    axes = _standard_axes(layout, mean, spread) if axes is None else axes
+    unit = np.where(spread > 0.0, spread, np.abs(mean) + 1e-140)[size:-1]
+    points, changes, steps = np.empty((count, n_coordinates(axes))), np.empty((count, len(unit))), np.empty(count)
+    for part, cost, rows in parts:
+        yield cost
+        points[part], changes[part], steps[part] = points_of(axes, rows[:, :size]), rows[:, size:-1] / unit, rows[:, -1]
+    return Samples(axes, points, changes, steps, np.ones(count), unit, np.where(least < np.inf, least / unit, 0.0))
+
+
+def _standard_axes(layout: Layout, mean: Array, spread: Array) -> Axes:
+    """A bank's stages share the unit of the signal that feeds them, which keeps them orthonormal."""
+    axes, width = regressor_axes(layout), spread[: layout.size].copy()
+    for i, bank in enumerate(layout.changes):
+        width[bank] = spread[layout.size + i]
+    for j, bank in enumerate(layout.actions):
+        width[bank] = spread[layout.n_state + j]
+    width = np.where(axes.period > 0.0, np.minimum(width, axes.period / (2.0 * math.pi)), width)
+    axes.origin[:], axes.inverse_width[:] = mean[: layout.size], 1.0 / np.where(width > 0.0, width, np.inf)
+    return axes
+
+
+@batch
+def _filter(rows: Array, steps: Array, weights: Array, drift: float, level: Array, carried: Array) -> None:
+    variance, last, log_det = carried[0], carried[1], carried[2]
+    for t in range(len(rows)):
+        variance += drift * (steps[t] - last)
+        last, gain = steps[t], 1.0 / (1.0 + 1.0 / (weights[t] * variance))
+        if gain < 1.0:
+            log_det -= math.log(1.0 - gain)
+        variance, scale = gain / weights[t], math.sqrt(weights[t] * (1.0 - gain))
+        for k in range(len(level)):
+            error = rows[t, k] - level[k]
+            level[k] += gain * error
+            rows[t, k] = scale * error
+    carried[0], carried[1], carried[2] = variance, last, log_det
+
+
+class LoadFilter:
+    """The Kalman filter of a random walk in noise, for `width` columns. Its gain settles at `rate`."""
+
+    def __init__(self, width: int, rate: float) -> None:
+        self.level, self._drift, self._carried = np.zeros(width), rate * rate / (1.0 - rate), np.array([np.inf, 0, 0])
+
+    def __call__(self, rows: Array, steps: Array, weights: Array) -> Array:
+        """Overwrite the next rows with their innovations, scaled to the variance of the noise, and return them."""
+        _filter(rows, steps, weights, self._drift, self.level, self._carried)
+        return rows
+
+    @property
+    def log_det(self) -> float:
+        """See `Sums`."""
+        return float(self._carried[2])
+
+
+def feature_cost(bumps: Bumps) -> float:
+    """The microseconds of one row's features."""
+    size, rank = bumps.metric.shape
+    return 0.02 + size / 800 + size * rank / 20_000 + len(bumps.centers) * (40 + rank) / 14_000
+
+
+def add_up(samples: Samples, bumps: Bumps, rate: float) -> Work[Sums]:
+    """The sums of products of the innovations."""
+    width = samples.points.shape[1] + len(bumps.centers) + samples.changes.shape[1]
+    products, loads = np.zeros((width, width)), LoadFilter(width, rate)
+    for part, cost in pieces(len(samples.points), feature_cost(bumps) + width * (width + 30) / 50_000):
+        yield cost + width * width / 700
+        rows = np.hstack([bumps.beside(samples.points[part]), samples.changes[part]])
+        loads(rows, samples.steps[part], samples.weights[part])
+        products += rows.T @ rows
+    return Sums(products, loads.level, loads.log_det)

@@ -1,0 +1,70 @@
+"""The posterior's mean, for compiled code."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.kernels.expansion import GAUSSIAN, Axes, embed, kernel_row, n_coordinates, new_axes, pack, weigh
+from onlinekrl.models.memory import Layout
+from onlinekrl.models.posterior import Posterior
+from onlinekrl.native.compiler import inline
+from onlinekrl.native.lanes import LANES
+from onlinekrl.native.memory import Array, Record, record, zeros
+
+
+class Surface(NamedTuple):
+    """A `Posterior`'s mean, in arrays of fixed size."""
+
+    axes: Axes
+    affine: Array  # (readings, 1 + coordinates), with the constant first.
+    metric: Array  # Transposed. Only `info.rank` rows are in use.
+    centers: Array  # Packed. Only `info.blocks` blocks are in use.
+    weights: Array
+    info: Record
+    point: Array  # This and the next two are room to work in.
+    seen: Array
+    row: Array
+
+
+def regressor_axes(layout: Layout) -> Axes:
+    """Axes that know which regressors are periodic, and no more."""
+    return new_axes(np.concatenate([layout.periods, np.zeros(layout.size - layout.n_inputs)]))
+
+
+def new_surface(layout: Layout, capacity: int) -> Surface:
+    """A surface that predicts no change, with room for `capacity` centres."""
+    axes, blocks = regressor_axes(layout), -(-capacity // LANES)
+    size, outputs = n_coordinates(axes), layout.n_inputs
+    kernel_part = zeros(size, size), zeros(blocks, size, LANES), zeros(outputs, blocks, LANES), record(rank=0, blocks=0)
+    return Surface(axes, zeros(outputs, 1 + size), *kernel_part, zeros(size), zeros(size), zeros(blocks, LANES))
+
+
+def publish(surface: Surface, posterior: Posterior) -> None:
+    """Make the surface the posterior's mean."""
+    surface.axes.origin[:], surface.axes.inverse_width[:] = posterior.axes.origin, posterior.axes.inverse_width
+    surface.affine[:], weights = np.hsplit(posterior.weights, [surface.affine.shape[1]])
+    rank, blocks = posterior.bumps.metric.shape[1], -(-posterior.n_centers // LANES)
+    surface.info["rank"], surface.info["blocks"] = rank, blocks
+    if blocks:
+        surface.metric[:rank], surface.centers[:blocks, :rank] = posterior.bumps.metric.T, pack(posterior.bumps.centers)
+        surface.weights[:] = 0.0
+        surface.weights.reshape(len(weights), -1)[:, : posterior.n_centers] = weights
+
+
+@inline
+def predict(surface: Surface, x: Array, out: Array) -> None:
+    """Write the expected change of each reading, without the load, given the regressors."""
+    point, rank, blocks = surface.point, surface.info.rank, surface.info.blocks
+    embed(surface.axes, x, point)
+    for r in range(rank):
+        total = 0.0
+        for k in range(len(point)):
+            total += surface.metric[r, k] * point[k]
+        surface.seen[r] = total
+    kernel_row(GAUSSIAN, surface.seen[:rank], surface.centers, blocks, surface.row)
+    weigh(surface.row, surface.weights, blocks, out)
+    for i in range(len(out)):
+        total = surface.affine[i, 0]
+        for k in range(len(point)):
+            total += surface.affine[i, 1 + k] * point[k]
+        out[i] += total

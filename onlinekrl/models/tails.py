@@ -1,0 +1,46 @@
+"""Student-t errors, as a weight for each row. This one rule handles hard stops, impacts and false readings."""
+
+import math
+
+import numpy as np
+
+from onlinekrl.models.slices import Work, pieces
+from onlinekrl.native.memory import Array
+
+_FREEDOMS = (3.0, 10.0)
+_MOST_NUMBERS = 2048  # Of the errors, from which the tails' shape is found.
+
+
+def _student(squares: Array, least: Array, freedom: float) -> tuple[float, Array]:
+    """The mean log likelihood of the best multivariate t distribution, and its squared scales, by EM."""
+    size, variances = squares.shape[1], np.maximum(np.sort(squares, 0)[len(squares) // 2] * 1.7, least)
+    for _ in range(3):
+        weights = 1.0 / (freedom + squares @ (1.0 / variances))
+        variances = np.maximum(weights @ squares / weights.sum(), least)
+    constant = math.lgamma((freedom + size) / 2) - math.lgamma(freedom / 2) - size / 2 * math.log(freedom / 2)
+    tails = (freedom + size) * np.log1p(squares @ (1.0 / (freedom * variances))).mean()
+    return constant - 0.5 * (tails + np.log(variances).sum()), variances
+
+
+def row_weights(errors: Array, least: Array, sure: float) -> Work[Array | None]:
+    """The expected precision of each row of errors, or None unless heavy tails cut minus twice the log likelihood by `sure`.
+
+    No reading's scale is under `least`.
+    """
+    count, size = errors.shape
+    yield 200.0
+    squares = errors[:: -(-count * size // _MOST_NUMBERS) if count > 64 else 1] ** 2
+    variances = np.maximum(squares.mean(0), least**2)
+    best = -0.5 * (squares.mean(0) / variances + np.log(variances)).sum() + 0.5 * sure / len(squares)
+    chosen = None
+    for freedom in _FREEDOMS:
+        likelihood, variances = _student(squares, least**2, freedom)
+        if likelihood > best:
+            best, chosen = likelihood, (freedom, 1.0 / variances)
+    if chosen is None:
+        return None
+    (freedom, precisions), weights = chosen, np.empty(count)
+    for part, cost in pieces(count, 0.005 + size / 500):
+        yield cost
+        weights[part] = (freedom + size) / (freedom + errors[part] ** 2 @ precisions)
+    return weights
