@@ -89,7 +89,7 @@ class Regression:
         self._columns = (
             np.delete(np.arange(self.size), layout.past),
             np.arange(self.size),
-        )  # Without the past, and with.
+        )  # By `Choices.past`.
         self._blocks = [self._block[columns] for columns in self._columns]
         self._counts = [np.bincount(blocks, minlength=2 * signals + 1) for blocks in self._blocks]
         self._kernels, self._kernel_log_det = bumps.factor @ bumps.factor.T, 2.0 * np.log(bumps.factor.diagonal()).sum()
@@ -211,15 +211,17 @@ class Regression:
                 break
         return best
 
-    def worth(self, solution: Solution) -> float:
+    def worth(self, solution: Solution, floor: float = NEGLIGIBLE) -> float:
         """The cost by which structures are compared: it gives no credit for shrinking a negligible misfit."""
-        return solution.cost + self.rows * math.log1p(NEGLIGIBLE * self.rows / solution.misfit) + solution.choices.rate
+        return solution.cost + self.rows * math.log1p(floor * self.rows / solution.misfit) + solution.choices.rate
 
     def choose(self, output: int, settings: Settings) -> Work[Solution]:
         """The best solution for one reading. The past must earn its place."""
         choices, scales = Choices(*settings.choices[output].tolist()), settings.scales[output]
-        if self.rows > len(self._columns[0]):  # From few rows, a search could miss that the plant is exactly linear.
-            exact = yield from self.solve(output, choices._replace(past=0, rate=0), np.full_like(scales, _MOST_SCALE))
+        # From few rows, a search could miss that the plant is exactly linear.
+        if self.rows > len(self._columns[0]) and not len(self._kernels):
+            flat = np.where(self._counts[0] > 0, _MOST_SCALE, scales)
+            exact = yield from self.solve(output, choices._replace(past=0, rate=0), flat)
             if exact.misfit < _EXACT * exact.total:
                 return exact
         plain = yield from self.tune(output, choices._replace(past=0), scales, ("rate",))

@@ -77,11 +77,11 @@ def reweigh(samples: Samples, errors: Array) -> Work[Samples | None]:
 
     An error within a sensor's resolution is never an outlier, however still the reading was in most rows.
     """
-    weights = yield from row_weights(errors, np.maximum(samples.resolution, 0.3 * math.sqrt(NEGLIGIBLE)), SURE)
+    weights, charges = yield from row_weights(errors, np.maximum(samples.resolution, 0.3 * math.sqrt(NEGLIGIBLE)), SURE)
     yield 10.0 + len(errors) / 100
-    if weights is None or np.abs(np.log(weights / samples.weights)).max() < 0.7:
+    if np.abs(np.log(weights / samples.weights)).max() < 0.7:
         return None
-    return samples._replace(weights=weights)
+    return samples._replace(weights=weights, charges=charges)
 
 
 def fit_robustly(layout: Layout, samples: Samples, bumps: Bumps, settings: Settings) -> Work[tuple[Posterior, Samples]]:
@@ -90,7 +90,7 @@ def fit_robustly(layout: Layout, samples: Samples, bumps: Bumps, settings: Setti
         yield 40.0 + len(bumps.centers) ** 3 / 40_000
         regression, solutions = Regression(layout, samples, bumps), []
         for output in range(layout.n_inputs):
-            solutions.append((yield from regression.choose(output, settings)))  # noqa: PERF401
+            solutions.append((yield from regression.choose(output, settings)))
         posterior, errors = yield from conclude(regression, solutions)
         if not remaining or (weighted := (yield from reweigh(samples, errors))) is None:
             break

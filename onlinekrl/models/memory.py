@@ -1,8 +1,8 @@
 """The recent past of a plant, held in orthonormal filter banks.
 
 The regressors are `x = [reading | a bank of past changes for each reading | a bank of past actions for each | action]`,
-and all but the action are the state. A bank is a cascade of all-pass stages (the Takenaka-Malmquist basis): a stage with
-its pole at 0 is a delay of one sample, and the slow stages after those reach hundreds of samples back.
+and all but the action are the state. A bank is a cascade of all-pass stages (the Takenaka-Malmquist basis): a stage
+with its pole at 0 is a delay of one sample, and the slow stages after those reach hundreds of samples back.
 """
 
 import functools

@@ -5,13 +5,13 @@
 A periodic reading gives p two coordinates, its cosine and its sine.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onlinekrl.kernels.expansion import Axes, embed_all, n_coordinates
 from onlinekrl.kernels.mercer import Kernel, chunks
-from onlinekrl.native.memory import Array
+from onlinekrl.native.memory import Array, saved_arrays
 
 GAUSSIAN = Kernel("gaussian")
 
@@ -35,10 +35,10 @@ class Bumps(NamedTuple):
         return np.hstack([points, GAUSSIAN(points @ self.metric, self.centers)]) if len(self.centers) else points
 
     def slopes(self, points: Array, weights: Array) -> Array:
-        """The gradients of `weights @ kernel values`, for weights (outputs, centres), as (outputs, points, coordinates)."""
+        """The gradient of `weights @ kernel values` at each point."""
         seen = points @ self.metric
-        shares = GAUSSIAN(seen, self.centers) * weights[:, None, :]
-        return (shares @ self.centers - shares.sum(2, keepdims=True) * seen) @ self.metric.T
+        shares = GAUSSIAN(seen, self.centers) * weights
+        return (shares @ self.centers - shares.sum(1, keepdims=True) * seen) @ self.metric.T
 
 
 def no_bumps(size: int) -> Bumps:
@@ -92,17 +92,55 @@ class Posterior(NamedTuple):
 
     def jacobian(self, x: Array) -> Array:
         """The derivative of f at one vector of regressors, as (readings, regressors)."""
-        point = points_of(self.axes, x[None])
-        slopes, size = self.weights[:, 1 : 1 + point.size], len(x)
+        return self.weights @ self._feature_slopes(x)
+
+    def jacobians(self, x: Array, rng: np.random.Generator, count: int, spread: float = 1.0) -> Array:
+        """The `jacobian` of each of `count` draws, as (count, readings, regressors)."""
+        normal = rng.standard_normal((*self.weights.shape, count))
+        return (self.weights + spread * (self.roots @ normal).transpose(2, 0, 1)) @ self._feature_slopes(x)
+
+    def _feature_slopes(self, x: Array) -> Array:
+        """The derivatives of `features`, as (features, regressors)."""
+        point = points_of(self.axes, x[None])[0]
+        moves = np.eye(len(point), len(x)) * self.axes.inverse_width
+        for sine, cosine in enumerate(np.flatnonzero(self.axes.period), len(x)):
+            turn = 2.0 * np.pi / self.axes.period[cosine]
+            moves[cosine, cosine], moves[sine, cosine] = -turn * point[sine], turn * point[cosine]
+        slopes = [np.zeros((1, len(x))), moves]
         if self.n_centers:
-            slopes = slopes + self.bumps.slopes(point, self.weights[:, 1 + point.size :])[:, 0]
-        jacobian = slopes[:, :size] * self.axes.inverse_width
-        for sine, cosine in enumerate(np.flatnonzero(self.axes.period), size):
-            turned = slopes[:, sine] * point[0, cosine] - slopes[:, cosine] * point[0, sine]
-            jacobian[:, cosine] = turned * 2.0 * np.pi / self.axes.period[cosine]
-        return jacobian
+            metric, centers, _ = self.bumps
+            seen = point @ metric
+            slopes.append(GAUSSIAN(seen[None], centers).T * (centers - seen) @ (metric.T @ moves))
+        return np.vstack(slopes)
 
     def draw(self, rng: np.random.Generator, spread: float = 1.0) -> "Posterior":
         """One plausible plant, as a posterior whose mean it is. `spread` widens the distribution."""
         normal = rng.standard_normal((*self.weights.shape, 1))
         return self._replace(weights=self.weights + spread * (self.roots @ normal)[..., 0])
+
+
+def posterior_arrays(posterior: Posterior, prefix: str) -> dict[str, Array]:
+    """A posterior's arrays, by name, for a checkpoint."""
+    return {name: np.asarray(value) for name, value in saved_arrays(posterior, prefix)}
+
+
+def read_posterior(arrays: dict[str, Array], prefix: str) -> Posterior:
+    """The posterior whose `posterior_arrays` are among these."""
+    found: Posterior = _read(Posterior, arrays, prefix)
+    (metric, centers, _), size, count = found.bumps, n_coordinates(found.axes), len(found.noise)
+    features = 1 + size + len(centers)
+    wanted = [(size, centers.shape[-1]), (count, features), (count, features, features)] + [found.axes.period.shape] * 5
+    if [array.shape for array in (metric, found.weights, found.roots, *found.axes)] != wanted:
+        raise ValueError(f"its arrays {prefix}* do not fit each other")
+    return found
+
+
+def _read(kind: Any, arrays: dict[str, Array], prefix: str) -> Any:
+    def field(name: str, inner: Any) -> Any:
+        if hasattr(inner, "_fields"):
+            return _read(inner, arrays, f"{prefix}{name}.")
+        if prefix + name not in arrays:
+            raise ValueError(f"its array {prefix}{name} is missing")
+        return int(arrays[prefix + name]) if inner is int else np.array(arrays[prefix + name])
+
+    return kind(*(field(name, inner) for name, inner in kind.__annotations__.items()))

@@ -27,12 +27,13 @@ class Samples(NamedTuple):
     changes: Array  # Over `unit`.
     steps: Array  # The number of each row's step.
     weights: Array  # The precision of each row's error, relative to the usual.
+    charges: Array  # What each weight adds to the cost: see `tails`.
     unit: Array
     resolution: Array  # The least change of each reading that is not zero, over `unit`.
 
     def take(self, rows: Array) -> "Samples":
         """Some of the rows."""
-        return self._replace(**{name: getattr(self, name)[rows] for name in ("points", "changes", "steps", "weights")})
+        return Samples(self.axes, *(column[rows] for column in self[1:6]), self.unit, self.resolution)
 
 
 class Sums(NamedTuple):
@@ -65,7 +66,7 @@ def gather(layout: Layout, store: Store, count: int, axes: Axes | None = None) -
     for part, cost, rows in parts:
         yield cost
         points[part], changes[part], steps[part] = points_of(axes, rows[:, :size]), rows[:, size:-1] / unit, rows[:, -1]
-    return Samples(axes, points, changes, steps, np.ones(count), unit, np.where(least < np.inf, least / unit, 0.0))
+    return Samples(axes, points, changes, steps, np.ones(count), np.zeros(count), unit, np.where(least < np.inf, least / unit, 0.0))
 
 
 def _standard_axes(layout: Layout, mean: Array, spread: Array) -> Axes:

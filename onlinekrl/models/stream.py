@@ -1,6 +1,6 @@
 """Learning from a stream: when to refit, what a refit does, and how one that is half done is saved."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from onlinekrl.models import store as stores
 from onlinekrl.models.evidence import first_settings, lapack
 from onlinekrl.models.fitting import dullest_pages, fit_affine
 from onlinekrl.models.memory import Layout, Memory, new_memory
-from onlinekrl.models.posterior import Posterior
+from onlinekrl.models.metric import QUICK, THOROUGH, fit_kernels
+from onlinekrl.models.posterior import Posterior, posterior_arrays, read_posterior
 from onlinekrl.models.priors import prior_roots
 from onlinekrl.models.samples import gather
 from onlinekrl.models.slices import Job, Work, finish
@@ -114,6 +115,11 @@ class Stream:
         best = earlier[1] if earlier and earlier[1].n_centers else affine
         yield 30.0
         self._set_fits((affine, best))
+        if with_kernel:
+            best = yield from fit_kernels(layout, samples, affine, best, self._capacity, THOROUGH if thorough else QUICK)
+            if best is not self.posterior:
+                yield 60.0
+                self._set_fits((affine, best))
         if rows // PAGE <= self._kept:
             return np.empty(0, int)
         if best.axes is not samples.axes:
@@ -144,7 +150,7 @@ class Stream:
         fits = self._earlier if self._job else self._fits
         for name, fit in zip(("affine.", "kernel."), fits or (), strict=False):
             if name == "affine." or fit.n_centers:
-                arrays |= {key: np.asarray(value) for key, value in saved_arrays(fit, name)}
+                arrays |= posterior_arrays(fit, name)
         return arrays | {"plan": self._plan.base}
 
     def restore(self, arrays: dict[str, Array]) -> None:
@@ -155,21 +161,8 @@ class Stream:
                 raise ValueError(f"its array {name} is missing or has the wrong form")
             target[...] = arrays[name]
         stores.check(self.core.store)
-        fits = [_read(Posterior, arrays, name) for name in ("affine.", "kernel.") if name + "weights" in arrays]
+        fits = [read_posterior(arrays, name) for name in ("affine.", "kernel.") if name + "weights" in arrays]
         self._set_fits((fits[0], fits[-1]) if fits else None)
         self._earlier, self._job = self._fits, None
         if self._plan["slices"]:
             self._job = Job(self._next_refit(), int(self._plan["slices"]))
-
-
-def _read(kind: Any, arrays: dict[str, Array], prefix: str) -> Any:
-    """The nested named tuple whose `saved_arrays` these are."""
-
-    def field(name: str, inner: Any) -> Any:
-        if hasattr(inner, "_fields"):
-            return _read(inner, arrays, f"{prefix}{name}.")
-        if prefix + name not in arrays:
-            raise ValueError(f"its array {prefix}{name} is missing")
-        return int(arrays[prefix + name]) if inner is int else np.array(arrays[prefix + name])
-
-    return kind(*(field(name, inner) for name, inner in kind.__annotations__.items()))

@@ -1,5 +1,6 @@
 """The posterior's mean, for compiled code."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,9 @@ import numpy as np
 from onlinekrl.kernels.expansion import GAUSSIAN, Axes, embed, kernel_row, n_coordinates, new_axes, pack, weigh
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.posterior import Posterior
+from onlinekrl.native import lanes
 from onlinekrl.native.compiler import inline
-from onlinekrl.native.lanes import LANES
+from onlinekrl.native.lanes import LANES, fma, load, splat
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 
@@ -21,9 +23,10 @@ class Surface(NamedTuple):
     centers: Array  # Packed. Only `info.blocks` blocks are in use.
     weights: Array
     info: Record
-    point: Array  # This and the next two are room to work in.
+    point: Array  # This and the rest are room to work in.
     seen: Array
     row: Array
+    pull: Array
 
 
 def regressor_axes(layout: Layout) -> Axes:
@@ -36,7 +39,8 @@ def new_surface(layout: Layout, capacity: int) -> Surface:
     axes, blocks = regressor_axes(layout), -(-capacity // LANES)
     size, outputs = n_coordinates(axes), layout.n_inputs
     kernel_part = zeros(size, size), zeros(blocks, size, LANES), zeros(outputs, blocks, LANES), record(rank=0, blocks=0)
-    return Surface(axes, zeros(outputs, 1 + size), *kernel_part, zeros(size), zeros(size), zeros(blocks, LANES))
+    room = zeros(size), zeros(size), zeros(blocks, LANES), zeros(size)
+    return Surface(axes, zeros(outputs, 1 + size), *kernel_part, *room)
 
 
 def publish(surface: Surface, posterior: Posterior) -> None:
@@ -68,3 +72,36 @@ def predict(surface: Surface, x: Array, out: Array) -> None:
         for k in range(len(point)):
             total += surface.affine[i, 1 + k] * point[k]
         out[i] += total
+
+
+@inline
+def _slope(surface: Surface, output: int, coordinate: int) -> float:
+    total = surface.affine[output, 1 + coordinate]
+    for r in range(surface.info.rank):
+        total += surface.pull[r] * surface.metric[r, coordinate]
+    return total
+
+
+@inline
+def slopes(surface: Surface, out: Array) -> None:
+    """Write the derivatives of the last `predict` in the readings and the action, with the banks held.
+
+    `out` is (readings, readings + actuators).
+    """
+    axes, point, readings = surface.axes, surface.point, len(out)
+    for i in range(readings):
+        for r in range(surface.info.rank):
+            total = splat(0.0)
+            for block in range(surface.info.blocks):
+                share = load(surface.row, block) * load(surface.weights, (i, block))
+                total = fma(share, load(surface.centers, (block, r)) - surface.seen[r], total)
+            surface.pull[r] = lanes.total(total)
+        sine = len(axes.period)
+        for column in range(out.shape[1]):
+            k = column if column < readings else len(axes.period) - out.shape[1] + column
+            if axes.period[k] > 0.0:
+                turned = _slope(surface, i, sine) * point[k] - _slope(surface, i, k) * point[sine]
+                out[i, column] = turned * 2.0 * math.pi / axes.period[k]
+                sine += 1
+            else:
+                out[i, column] = _slope(surface, i, k) * axes.inverse_width[k]
