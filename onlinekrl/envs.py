@@ -21,6 +21,13 @@ PLANTS: dict[str, Callable[..., plants.Plant]] = {
     "KernelInvertedPendulum-v0": plants.inverted_pendulum,
     "KernelServo-v0": plants.servo,
     "KernelTanker-v0": plants.tanker,
+    "KernelHeater-v0": plants.heater,
+    "KernelDeadTime-v0": plants.dead_time,
+    "KernelEncoderServo-v0": plants.encoder_servo,
+    "KernelReactor-v0": plants.reactor,
+    "KernelFourTanks-v0": plants.four_tanks,
+    "KernelArm-v0": plants.arm,
+    "KernelNeutralisation-v0": plants.neutralisation,
 }
 
 

@@ -1,5 +1,6 @@
 """Runge-Kutta integration of a state held in a tuple, so that nothing is allocated."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,10 +22,19 @@ def _moved(x: Any, rates: Any, dt: Any) -> Any:
 
 
 @inline
-def rk4(rates: Callable[..., Vector], x: Vector, u: float, p: Any, dt: float) -> Vector:
+def rk4(rates: Callable[..., Vector], x: Vector, u: Any, p: Any, dt: float) -> Vector:
     """One classical Runge-Kutta step of x' = rates(x, u, p)."""
     k1 = rates(x, u, p)
     k2 = rates(moved(x, k1, dt / 2), u, p)
     k3 = rates(moved(x, k2, dt / 2), u, p)
     k4 = rates(moved(x, k3, dt), u, p)
     return moved(x, moved(moved(k1, k4, 1.0), moved(k2, k3, 1.0), 2.0), dt / 6)
+
+
+@inline
+def integrate(rates: Callable[..., Vector], x: Vector, u: Any, p: Any, time: float, longest: float) -> Vector:
+    """Advance by `time` in equal Runge-Kutta steps of at most `longest`."""
+    steps = math.ceil(time / longest - 1e-9)
+    for _ in range(steps):
+        x = rk4(rates, x, u, p, time / steps)
+    return x
