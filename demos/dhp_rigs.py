@@ -11,26 +11,6 @@ from onlinekrl import jit
 from onlinekrl.native.memory import Array
 from onlinekrl.plants.rigs import Machine
 
-# Nothing was tuned on these.
-UNSEEN = {
-    "spring": Machine([[0, 1], [-40, -0.5]], [0, 8], 0.02, [10, 0.1], 0.01, (-9, 9), [0, 0], [1, 0], [0.003, 0.03]),
-    "heater": Machine([[-0.06, 0.05], [0.1, -0.1]], [0, 0.05], 1, [1, 0.1], 0.01, (0, 40), [0, 0], [40, 48], [0.1] * 2),
-    "geared drive": Machine(
-        [[0, 1, 0], [0, -1, 30], [0, -2, -40]],
-        [0, 0, 20],
-        0.01,
-        [50, 0.1, 0.01],
-        0.05,
-        (-12, 12),
-        [0, 0, 0],
-        [3, 0, 0],
-        [0.002, 0.1, 0.05],
-    ),
-    "mixer": Machine(
-        [[-0.5, 0.2], [0.1, -0.3]], [[1, 0.4], [-0.3, 0.8]], 0.1, [1, 1], [0.1] * 2, (-5, 5), [0, 0], [2, 3], [0.02] * 2
-    ),
-}
-
 
 def sampled(machine: Machine) -> tuple[Array, Array]:
     """A and B from one sample to the next."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from timing import print_table
 
-from onlinekrl.plants.rigs import MACHINES
+from onlinekrl.plants.rigs import MACHINES, UNSEEN
 
 sys.path.append(str(Path(__file__).parents[1] / "demos"))
 import dhp_rigs as rigs
@@ -23,7 +23,7 @@ FLAWS = {"Noise": (60_000, True, 0.0), "Delay": (10_000, False, 1.0), "Both": (6
 
 def rows() -> Iterator[list[Any]]:
     """For each machine and flaw: the seeds within `PASS` of the LQR's cost, the median and the worst."""
-    for name, machine in (MACHINES | rigs.UNSEEN).items():
+    for name, machine in (MACHINES | UNSEEN).items():
         costs = [np.array([rigs.trial(machine, seed, *flaw) for seed in SEEDS]) for flaw in FLAWS.values()]
         yield [name.capitalize(), *(f"{(c <= PASS).sum()}, {np.median(c):.3g}, {c.max():.3g}" for c in costs)]
 
