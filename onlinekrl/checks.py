@@ -1,5 +1,6 @@
 """Checks on the options that users pass. Each returns the value in a plain form, or raises an error naming it."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Sequence
@@ -62,6 +63,15 @@ def floats(name: str, value: Any) -> Array:
     if array.dtype.kind not in "fiub" and not all(isinstance(item, numbers.Real) for item in array.flat):
         raise TypeError(f"{name} must be real numbers, not {value!r:.80}")
     return np.asarray(array, np.float64)
+
+
+def real(name: str, value: Any) -> float:
+    """One real number, of any type but text. It may be NaN or infinite."""
+    number = value[()] if isinstance(value, np.ndarray) else value
+    if hasattr(number, "__float__") and not isinstance(number, np.flexible | np.complexfloating):
+        with contextlib.suppress(TypeError):
+            return float(number)
+    raise TypeError(f"{name} must be one real number, not {value!r:.80}")
 
 
 def widths(value: Any, n_inputs: int) -> Array | None:

@@ -7,11 +7,11 @@ next call overwrites. `uniform` and `normal` draw from the stream that a `Plant`
 from typing import Any
 
 from numba import types
-from numba.extending import intrinsic
 
 from onlinekrl.agent.link import Link, State, applied_index, send, write_action
 from onlinekrl.agent.protocol import ACT, NOT_APPLIED, NOVELTY, START, STEP, VALUES
-from onlinekrl.native.compiler import allocating, by_type, by_type_counted, inline
+from onlinekrl.native.calls import present
+from onlinekrl.native.compiler import allocating, by_type, inline
 from onlinekrl.native.random import normal, uniform
 
 __all__ = ["act", "normal", "novelty", "start", "step", "uniform", "values"]
@@ -76,11 +76,6 @@ def _fill_for(buffer: Any, numbers: Any) -> Any:
     return from_sequence
 
 
-@intrinsic
-def _present(_: Any, optional: Any) -> Any:
-    return optional.type(optional.type), lambda context, builder, signature, arguments: arguments[0]
-
-
 def _applied(link: Link, applied: Any) -> Any:
     """`applied` as `send` takes it."""
 
@@ -94,7 +89,7 @@ def _applied_for(link: Any, applied: Any) -> Any:
     if applied is None or isinstance(applied, types.NoneType | types.Omitted):
         return lambda link, applied: NOT_APPLIED
     if isinstance(applied, types.Optional):
-        return lambda link, applied: NOT_APPLIED if applied is None else _applied(link, _present(applied))
+        return lambda link, applied: NOT_APPLIED if applied is None else _applied(link, present(applied))
     return given
 
 
@@ -123,13 +118,13 @@ def _provide(stub: Any) -> Any:
             return choose
 
         by_type(stub)(when(False))
-        by_type_counted(stub)(when(True))
+        by_type(stub, counted=True)(when(True))
 
     return register
 
 
 by_type(_declared)(lambda state, index: (lambda state, index: state.declared[index]) if state[1].ndim == 1 else None)
-by_type_counted(_declared)(
+by_type(_declared, counted=True)(
     lambda state, index: (lambda state, index: state.link.buffers.action) if state[1].ndim == 2 else None
 )
 

@@ -12,10 +12,9 @@ from onlinekrl import checks
 from onlinekrl.agent import checkpoint
 from onlinekrl.agent.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_entry_point, connect, entry_points
 from onlinekrl.agent.options import as_saved, checked
-from onlinekrl.agent.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, UNDECIDED, VALUES
+from onlinekrl.agent.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
 from onlinekrl.files import PathLike
 from onlinekrl.kernels import dictionary
-from onlinekrl.kernels.sieve import discard_sieves
 from onlinekrl.native.memory import Array, budgeted, saved_arrays
 from onlinekrl.native.pointers import pin, pinned_type
 from onlinekrl.plants.plant import Plant
@@ -55,7 +54,7 @@ class Learner:
         self._answers, self._n_inputs = buffers.values, len(buffers.obs)
         self._link = pin(self._state.link)
         self._address = self._link.ctypes.data
-        self._one, self._many, self._decide = entry_points(pinned_type(self._state.link))
+        self._one, self._many = entry_points(pinned_type(self._state.link))
         self._together: Any = None  # From `batch_entry_point`, once a batch has needed it.
 
     def start(self, obs: Any) -> Any:
@@ -73,12 +72,11 @@ class Learner:
         request, send = STEP, self._one
         if terminated is not False or truncated is not False or applied is not None:
             request = self._unusual_step(terminated, truncated, applied)
-        try:
-            index = send(self._address, request, obs, reward)
-        except TypeError:
-            raise TypeError(f"the reward must be one real number, not {reward!r:.80}") from None
+        index = send(self._address, request, obs, reward)
         if index == UNREAD:
-            index = send(self._address, request, self._single(obs), reward)
+            index = self._send(
+                request, obs, float(reward) if type(reward) is int else checks.real("the reward", reward)
+            )
         hand_out = self._hand_out  # `_send` and `_action` are written out here and in `act`, to save their calls.
         return self._choices[index] if hand_out is None else hand_out(self._choices[index])
 
@@ -180,15 +178,14 @@ class Learner:
             if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (target.shape, target.dtype):
                 raise ValueError(f"its array {name} is missing or has the wrong form")
             target[...] = arrays[name]
-        discard_sieves(self._core)
 
     def _action(self, index: int) -> Any:
         return self._choices[index] if self._hand_out is None else self._hand_out(self._choices[index])
 
-    def _send(self, request: int, obs: Any) -> int:
-        index = self._one(self._address, request, obs, 0.0)
+    def _send(self, request: int, obs: Any, reward: float = 0.0) -> int:
+        index = self._one(self._address, request, obs, reward)
         if index == UNREAD:
-            index = self._one(self._address, request, self._single(obs), 0.0)
+            index = self._one(self._address, request, self._single(obs), reward)
         return index
 
     def _observations(self, obs: Any) -> Array:
@@ -316,19 +313,13 @@ class Controller(Learner):
     def _act_all(self, batch: Array) -> Array:
         declared, together = self._declared, len(batch) >= FEWEST_TOGETHER
         if together and self._together is None:
-            self._together = batch_entry_point(self._core, isinstance(declared, Bounds))
+            self._together = batch_entry_point(self._core)
+        out = np.empty((len(batch), len(declared.low) if isinstance(declared, Bounds) else 1))
+        if not (together and self._together(self._state.link.state, batch, out)):
+            self._many(self._address, ACT, batch, out)
         if isinstance(declared, Bounds):
-            actions = np.empty((len(batch), len(declared.low)))
-            if not (together and self._together(self._state.link.state, batch, actions)):
-                self._many(self._address, ACT, batch, actions)
-            return actions if self._hand_out is np.ndarray.copy else self._hand_out(actions)
-        choices = np.empty(len(batch), np.int64)
-        if together:
-            self._together(self._state.link.state, batch, choices)
-        else:
-            choices.fill(UNDECIDED)
-        self._decide(self._address, batch, choices)
-        return declared.take(choices, 0)
+            return out if self._hand_out is np.ndarray.copy else self._hand_out(out)
+        return declared.take(out.ravel().astype(np.intp), 0)
 
 
 def _check_rows(name: str, rows: Array) -> None:

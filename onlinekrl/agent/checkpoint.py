@@ -11,7 +11,7 @@ from onlinekrl.files import PathLike, replacing
 from onlinekrl.native.memory import MAX_BYTES, Array
 
 FORMAT = "onlinekrl"
-VERSION = 3
+VERSION = 4
 MAX_FILE_BYTES = MAX_BYTES + 2**26  # The largest learner, and its header.
 _PIECE = 2**18
 

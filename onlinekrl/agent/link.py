@@ -10,33 +10,24 @@ from onlinekrl.agent.protocol import (
     ACT,
     LARGEST_INPUT,
     NOT_APPLIED,
-    UNDECIDED,
     Buffers,
-    screen_batch,
     serve,
     serve_batch,
 )
+from onlinekrl.native.cache import source_digest
+from onlinekrl.native.calls import Callee, native_address
 from onlinekrl.native.compiler import compiled, inline
 from onlinekrl.native.memory import Array
-from onlinekrl.native.objects import KNOWN, read_floats
-from onlinekrl.native.pointers import (
-    ANY_OBJECT,
-    Callee,
-    Pinned,
-    fetch,
-    identity,
-    native_address,
-    pin,
-    pinned_type,
-    pinned_value,
-)
+from onlinekrl.native.objects import ANY_OBJECT, KNOWN, identity, read_float, read_floats
+from onlinekrl.native.pointers import Pinned, pin, pinned_type, pinned_value
 
 UNREAD = -1
 LEVEL_TOLERANCE = 2e-7  # An action this close to a level, relative to its size, is that level after a float32.
 TERMINATED, TRUNCATED, APPLIED = 8, 16, 32  # Added to a request from Python, where each argument costs 10 ns.
 _REQUEST = (types.int64, types.float64, types.boolean, types.boolean, types.int64)
-_MATRIX, _CHOICES = types.float64[:, ::1], types.int64[::1]
+_MATRIX = types.float64[:, ::1]
 _BATCH = _MATRIX.copy(readonly=True)
+_RELEASE = np.zeros(0, [(f"release_{source_digest()}", np.uint8)])
 _call = Callee(types.int64(types.int64, *_REQUEST)).call
 
 
@@ -56,6 +47,7 @@ class State(NamedTuple):
     link: Link
     declared: Array  # The actions as they are returned: one axis if they are numbers, two if they are arrays.
     memory: Array
+    release: Array  # Its dtype names this release, so that an upgrade makes users' cached loops compile again.
 
     def __reduce__(self) -> Any:
         return _connect_copy, (pinned_value(self.memory), self.declared)
@@ -66,7 +58,7 @@ def connect(core: Any, declared: Array) -> State:
     memory, buffers = pin(core), core.port.scratch
     address = native_address(serve, types.int64(pinned_type(core), *_REQUEST))
     levels = np.array(declared, float).reshape(len(declared), len(buffers.action))
-    return State(Link(address, memory.ctypes.data, buffers, levels, KNOWN), declared, memory)
+    return State(Link(address, memory.ctypes.data, buffers, levels, KNOWN), declared, memory, _RELEASE)
 
 
 def _writable_copy(value: Any) -> Any:
@@ -114,51 +106,34 @@ def applied_index(link: Link) -> int:
 
 
 @compiled
-def _from_python(address: Any, request: int, obs: Any, reward: float) -> int:
-    """`send`, for an `obs` that `read_floats` can read; otherwise `UNREAD`, with nothing done."""
-    link = fetch(address)
-    if not read_floats(identity(obs), link.known, link.buffers.obs):
+def _from_python(link: Link, request: int, obs: Any, given: Any) -> int:
+    """`send`, if the observation and the reward are made of floats; otherwise `UNREAD`, with nothing done."""
+    is_float, reward = read_float(identity(given), link.known)
+    if not (is_float and read_floats(identity(obs), link.known, link.buffers.obs)):
         return UNREAD
     applied = applied_index(link) if request & APPLIED else NOT_APPLIED
     return send(link, request % TERMINATED, reward, request & TERMINATED != 0, request & TRUNCATED != 0, applied)
 
 
-@inline
-def _send_row(link: Link, request: int, batch: Array, row: int) -> int:
-    for i in range(batch.shape[1]):
-        link.buffers.obs[i] = batch[row, i]
-    return send(link, request, 0.0, False, False, NOT_APPLIED)
-
-
 @compiled
-def _for_each(address: Any, request: int, batch: Array, out: Array) -> None:
-    """One row of `out` for each row of `batch`: its continuous action, its values or its novelty."""
-    link = fetch(address)
-    source = link.buffers.action if request == ACT else link.buffers.values
+def _for_each(link: Link, request: int, batch: Array, out: Array) -> None:
+    """One row of `out` for each row of `batch`: its action or that action's index, its values or its novelty."""
+    obs, answer = link.buffers.obs, link.buffers.action if request == ACT else link.buffers.values
     for row in range(len(batch)):
-        _send_row(link, request, batch, row)
+        for i in range(len(obs)):
+            obs[i] = batch[row, i]
+        index = send(link, request, 0.0, False, False, NOT_APPLIED)
         for j in range(out.shape[1]):
-            out[row, j] = source[j]
-
-
-@compiled
-def _decide(address: Any, batch: Array, choices: Array) -> None:
-    """Replace each `UNDECIDED` in `choices` by the index of its row's greedy action."""
-    link = fetch(address)
-    for row in range(len(batch)):
-        if choices[row] == UNDECIDED:
-            choices[row] = _send_row(link, ACT, batch, row)
+            out[row, j] = index if request == ACT and len(link.levels) else answer[j]
 
 
 @functools.cache
-def entry_points(link_type: Pinned) -> tuple[Any, Any, Any]:
-    """`_from_python`, `_for_each` and `_decide` without Numba's dispatcher, and so with no check of types."""
+def entry_points(link_type: Pinned) -> tuple[Any, Any]:
+    """`_from_python` and `_for_each` without Numba's dispatcher, and so with no check of types."""
     start = (link_type, types.int64)
-    one = _from_python.compile((*start, ANY_OBJECT, types.float64))
-    return one, _for_each.compile((*start, _BATCH, _MATRIX)), _decide.compile((link_type, _BATCH, _CHOICES))
+    return _from_python.compile((*start, ANY_OBJECT, ANY_OBJECT)), _for_each.compile((*start, _BATCH, _MATRIX))
 
 
-def batch_entry_point(core: Any, continuous: bool) -> Any:
-    """`serve_batch` or `screen_batch`, likewise unchecked. Each is compiled when a batch first needs it."""
-    function, out = (serve_batch, _MATRIX) if continuous else (screen_batch, _CHOICES)
-    return function.compile((pinned_type(core), _BATCH, out))
+def batch_entry_point(core: Any) -> Any:
+    """`serve_batch`, likewise unchecked. It is compiled when a batch first needs it."""
+    return serve_batch.compile((pinned_type(core), _BATCH, _MATRIX))

@@ -7,12 +7,12 @@ calls the right one.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onlinekrl.native.compiler import by_type, compiled, inline
+from onlinekrl.native.compiler import by_type, compiled
 from onlinekrl.native.memory import Array, Record, record, zeros
 from onlinekrl.native.random import new_stream
 
 START, STEP, ACT, VALUES, NOVELTY, IDLE = range(6)
-NOT_APPLIED = UNDECIDED = -1
+NOT_APPLIED = -1
 LARGEST_INPUT = 1e100
 _BAD_OBSERVATION = "the observation must be finite (no NaN or infinity), and at most 1e100 in size"
 
@@ -63,10 +63,9 @@ class Rules(NamedTuple):
     """`(state, applied)`, optional: amend the action of a `start` or `step` that did not go through `advance`."""
     idle: Callable[..., None] | None = None
     """`(state, steps)`, optional: work between steps. The request `IDLE` passes `steps` in place of `applied`."""
-    screen: Callable[..., None] | None = None
-    """`(state, batch, choices)`, optional: write what `greedy` would return for those rows where a shortcut is sure."""
     greedy_batch: Callable[..., bool] | None = None
-    """`(state, batch, actions)`, optional: write each row's continuous action as `greedy` would, or return False."""
+    """`(state, batch, out)`, optional: write for each row what `greedy` would give, an action or an index, or return
+    False if the rows are to go one at a time."""
 
 
 RULES: dict[type, Rules] = {}
@@ -86,16 +85,7 @@ def _rule(name: str) -> Callable[..., Any]:
     return stub
 
 
-_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _screen, _greedy_batch = map(_rule, Rules._fields)
-
-
-@inline
-def _check_batch(batch: Array) -> None:
-    fine = True
-    for value in batch.flat:
-        fine &= abs(value) <= LARGEST_INPUT
-    if not fine:
-        raise ValueError(_BAD_OBSERVATION)
+_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _greedy_batch = map(_rule, Rules._fields)
 
 
 @compiled
@@ -137,16 +127,9 @@ def serve(state: Any, request: int, reward: float, terminated: bool, truncated: 
 
 
 @compiled
-def screen_batch(state: Any, batch: Array, choices: Array) -> None:
-    """Write each row's greedy action to `choices`, or `UNDECIDED` if it must go through `serve`."""
-    _check_batch(batch)
-    for row in range(len(batch)):
-        choices[row] = UNDECIDED
-    _screen(state, batch, choices)
-
-
-@compiled
-def serve_batch(state: Any, batch: Array, actions: Array) -> bool:
-    """Write each row's continuous greedy action to `actions`, or return False if all must go through `serve`."""
-    _check_batch(batch)
-    return bool(_greedy_batch(state, batch, actions))
+def serve_batch(state: Any, batch: Array, out: Array) -> bool:
+    """Write each row's greedy action, or its index, to `out`. Returns False if the rows must go through `serve`."""
+    fine = True
+    for value in batch.flat:
+        fine &= abs(value) <= LARGEST_INPUT
+    return fine and bool(_greedy_batch(state, batch, out))

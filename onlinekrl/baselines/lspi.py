@@ -8,7 +8,8 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.kernels.mercer import Kernel, chunks
-from onlinekrl.learners.klspi.iteration import MAX_ITERATIONS, FitResult, conclude, policy_iteration
+from onlinekrl.learners.klspi.iteration import MAX_ITERATIONS, policy_iteration
+from onlinekrl.learners.klspi.result import FitResult, conclude
 from onlinekrl.linear.lstd import MAX_WEIGHTS, BlockEvaluator, Features, Samples
 from onlinekrl.native.memory import Array
 from onlinekrl.task.actions import declare_levels, level_indices

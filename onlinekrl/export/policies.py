@@ -9,7 +9,9 @@ import numpy as np
 from onlinekrl.agent.base import Controller
 from onlinekrl.export import pieces
 from onlinekrl.kernels import expansion
-from onlinekrl.kernels.dictionary import COORDINATES, FAINTEST, FAR, Dictionary, by_center
+from onlinekrl.kernels.dictionary import COORDINATES, Dictionary, by_center
+from onlinekrl.kernels.gaussian import FAINTEST
+from onlinekrl.kernels.nearest import FAR
 from onlinekrl.learners.actor_critic.learner import ActorCritic
 from onlinekrl.learners.dhp.features import FADE
 from onlinekrl.learners.dhp.learner import TrueOnlineDHP

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinekrl.kernels.gaussian import Falloff, gaussian
+from onlinekrl.kernels.nearest import measure, nearest_slot, squared_distances
+from onlinekrl.kernels.periodic import on_circle
 from onlinekrl.native import lanes
 from onlinekrl.native.compiler import batch, inline
 from onlinekrl.native.lanes import LANES, Lanes, fma, load, splat, store
@@ -17,6 +20,7 @@ from onlinekrl.native.memory import Array, zeros
 
 GAUSSIAN, MATERN, CUSTOM = range(3)
 _LARGEST_EXPONENT = 230.0  # Kernel values under 1e-100 are zero, so that no product of two is subnormal.
+FALLOFF = Falloff(False, math.inf, 2.0 * _LARGEST_EXPONENT)
 _NOWHERE = 1e150  # The coordinates of the lanes that hold no centre.
 
 
@@ -47,9 +51,8 @@ def embed(axes: Axes, x: Array, point: Array) -> float:
     excess, extra = 0.0, len(x)
     for i in range(len(x)):
         if axes.period[i] > 0.0:
-            radius = axes.period[i] / (2.0 * math.pi)
-            point[i] = radius * axes.inverse_width[i] * math.cos(x[i] / radius)
-            point[extra] = radius * axes.inverse_width[i] * math.sin(x[i] / radius)
+            radius, (cos, sin) = axes.period[i] / math.tau * axes.inverse_width[i], on_circle(x[i], axes.period[i])
+            point[i], point[extra] = radius * cos, radius * sin
             extra += 1
         else:
             held = min(max(x[i], axes.low[i]), axes.high[i])
@@ -59,42 +62,22 @@ def embed(axes: Axes, x: Array, point: Array) -> float:
 
 
 @inline
-def squared_distance(point: Array, centers: Array, block: int) -> Lanes:
-    """From a point to one block of packed centres."""
-    total = splat(0.0)
-    for i in range(len(point)):
-        gap = load(centers, (block, i)) - point[i]
-        total = fma(gap, gap, total)
-    return total
-
-
-@inline
 def _kernels(kind: int, squared: Lanes) -> Lanes:
     """From squared distances. The Matern kernel has smoothness 5/2."""
     if kind == MATERN:
         r = lanes.sqrt(5.0 * squared)
         value = lanes.exp2(r * -lanes.LOG2_E) * fma(fma(r, 1.0 / 3.0, 1.0), r, 1.0)
         return lanes.zero_if_above(value, r, _LARGEST_EXPONENT)
-    return lanes.zero_if_above(lanes.exp2(squared * (-0.5 * lanes.LOG2_E)), squared, 2.0 * _LARGEST_EXPONENT)
+    return gaussian(squared, 0.0, FALLOFF.horizon2)
 
 
 @inline
 def kernel_row(kind: int, point: Array, centers: Array, blocks: int, row: Array) -> None:
     """Write k(point, centre) for the first `blocks` blocks of packed centres."""
-    following = squared_distance(point, centers, 0) if blocks else splat(0.0)
-    for block in range(blocks):  # Measuring a block ahead lets its loads overlap this one's exponential.
-        squared, following = following, squared_distance(point, centers, min(block + 1, blocks - 1))
-        store(row, block, _kernels(kind, squared))
-
-
-@inline
-def kernel_sum(kind: int, point: Array, centers: Array, blocks: int, weights: Array) -> float:
-    """`kernel_row` and `weigh` in one pass, for a single action."""
-    following, total = squared_distance(point, centers, 0) if blocks else splat(0.0), splat(0.0)
     for block in range(blocks):
-        squared, following = following, squared_distance(point, centers, min(block + 1, blocks - 1))
-        total = fma(_kernels(kind, squared), load(weights, (0, block)), total)
-    return lanes.total(total)
+        store(row, block, squared_distances(point, centers, block, None, False))
+    for block in range(blocks):  # Apart, each loop's chain of waits is short enough to overlap the next turn's.
+        store(row, block, _kernels(kind, load(row, block)))
 
 
 @inline
@@ -150,14 +133,11 @@ def weigh_all(kind: int, points: Array, centers: Array, weights: Array, out: Arr
 
 
 @batch
-def trace(f: Array, decay: Array, carried: Array) -> Array:
-    """Equation 19, for each row of features. `carried` comes in, and goes out, as the last trace already decayed."""
-    traces = np.empty(f.shape)
-    for i in range(len(f)):
-        for j in range(len(carried)):
-            traces[i, j] = carried[j] + f[i, j]
-            carried[j] = decay[i] * traces[i, j] if abs(traces[i, j]) > 1e-100 else 0.0
-    return traces
+def nearest_all(points: Array, centers: Array, out: Array) -> None:
+    """The index of each point's nearest centre."""
+    row = np.empty((len(centers), LANES))
+    for i in range(len(points)):
+        out[i] = nearest_slot(row, None, len(row), measure(points[i], centers, None, False, None, len(row), row))
 
 
 @functools.cache
@@ -167,4 +147,4 @@ def prepare() -> None:
     embed_all(new_axes(zeros(1)), points, points)
     kernel_rows(GAUSSIAN, points, pack(points), weights)
     weigh_all(GAUSSIAN, points, pack(points), weights, points)
-    trace(points, zeros(1), zeros(1))
+    nearest_all(points, pack(points), zeros(1, dtype=np.int64))

@@ -5,20 +5,21 @@ The owner's numbers for each centre live in `rows`, shaped (blocks, rows, LANES)
 
 import numpy as np
 
-from onlinekrl.kernels.dictionary import COORDINATES, LAST_USED, MIDDLES, VACANCY, Dictionary, Features, box_gaps
-from onlinekrl.kernels.scale import widen, wrap
-from onlinekrl.kernels.sieve import copy_block, extent
+from onlinekrl.kernels.dictionary import COORDINATES, LAST_USED, MIDDLES, Dictionary
+from onlinekrl.kernels.features import Features, box_gaps
+from onlinekrl.kernels.nearest import VACANCY
+from onlinekrl.kernels.periodic import wrap
+from onlinekrl.kernels.scale import widen
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.lanes import LANES, at_most, first_lane, load, smallest, store
 from onlinekrl.native.memory import Array
 
 
 @inline
-def is_new(d: Dictionary, f: Features) -> bool:
-    """The clustering-distance check on a located state. Its nearest centre is marked as used."""
+def mark_used(d: Dictionary, f: Features) -> None:
+    """Note that the centre nearest a located state is in use, which puts it last in line to be replaced."""
     if f.info.count:
         d.centers[f.info.nearest // LANES, LAST_USED, f.info.nearest % LANES] = d.scale.info.clock
-    return f.info.distance2 > d.info.spacing2
 
 
 @inline
@@ -29,13 +30,13 @@ def _vacant(d: Dictionary, block: int) -> int:
 @outline
 def _fit_box(d: Dictionary, block: int) -> None:
     centers, boxes, group, place = d.centers, d.boxes, block // LANES, block % LANES
-    boxes[group, VACANCY, place] = vacancy = smallest(load(centers, (block, VACANCY)))
+    vacant = load(centers, (block, VACANCY))
+    boxes[group, VACANCY, place] = vacancy = smallest(vacant)
     for i in range(centers.shape[1] - COORDINATES if vacancy == 0.0 else 0):
-        low, high = extent(centers, block, COORDINATES + i)
+        values = load(centers, (block, COORDINATES + i))
+        low, high = smallest(vacant + values), -smallest(vacant - values)
         boxes[group, MIDDLES + 2 * i, place] = middle = 0.5 * (low + high)
         boxes[group, MIDDLES + 2 * i + 1, place] = max(high - middle, middle - low)
-    if d.scratch.info.built:
-        copy_block(d.scratch, centers, block)
 
 
 @inline
@@ -86,7 +87,7 @@ def _choose_block(d: Dictionary, x: Array, f: Features, rows: Array) -> tuple[in
         for block in range(d.info.blocks):
             if block % LANES == 0:
                 group = block // LANES
-                store(f.values, 0, box_gaps(d, x, group, d.scale.info.periodic) + load(d.boxes, (group, VACANCY)))
+                store(f.values, 0, box_gaps(d, x, group) + load(d.boxes, (group, VACANCY)))
             gap2 = f.values[0, block % LANES]
             if gap2 == np.inf:
                 empty = block
@@ -128,7 +129,6 @@ def admit(d: Dictionary, x: Array, f: Features, rows: Array) -> tuple[int, int]:
 def clear(d: Dictionary) -> None:
     """Drop every centre."""
     d.info.count = d.info.blocks = 0
-    d.scratch.info.built = False
     for block in range(len(d.centers)):
         d.boxes[block // LANES, VACANCY, block % LANES] = np.inf
         for lane in range(LANES):

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.native.compiler import inline
+from onlinekrl.kernels.periodic import wrap
+from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 PATIENCE = 1000  # Readings for which an unconfirmed extreme waits for a second one.
@@ -48,19 +49,13 @@ def new_scale(n_inputs: int, width: Array | None, share: float, periods: Array |
 
 
 @inline
-def wrap(value: float, period: float) -> float:
-    """`value` brought into [-period / 2, period / 2], or unchanged for period 0."""
-    return value - period * np.rint(value / period) if period > 0.0 else value
-
-
-@inline
 def _set_width(axis: Record, share: float) -> None:
     span = axis.high - axis.low
     varies = span > RESOLUTION * max(abs(axis.low), abs(axis.high)) + 1e-150
     axis.inverse_width = 1.0 / (share * span) if varies else 0.0
 
 
-@inline
+@outline
 def observe(scale: Scale, x: Array) -> None:
     """Take in a reading. A bound moves only on the second reading beyond it, and to the milder of the two."""
     info = scale.info

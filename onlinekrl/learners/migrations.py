@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onlinekrl.learners.dyna.rules import CLUELESS, ENDED
+from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array
 
 Arrays = dict[str, Array]
@@ -83,8 +84,28 @@ def _dyna_from_2(arrays: Arrays, fresh: Arrays) -> None:
     arrays["info"]["stage"] = ENDED if seen["steps"] else CLUELESS  # No later stage then starts the planner afresh.
 
 
+def _thresholds_from_3(arrays: Arrays, fresh: Arrays) -> None:
+    """A dictionary keeps its threshold as the paper states it. The options give it."""
+    for name, array in fresh.items():
+        if "threshold" in (array.dtype.names or ()) and name in arrays and arrays[name].dtype != array.dtype:
+            _refit(arrays, fresh, name, added=("threshold",))
+
+
+def _dyna_from_3(arrays: Arrays, fresh: Arrays) -> None:
+    """Recorded states leave their records for arrays of their own, and terminal ones are laid out for searching."""
+    for name in "experience.steps", "experience.ends", "fit.filter.steps":
+        arrays[f"{name}.info"] = steps = arrays.pop(name)
+        _refit(arrays, fresh, f"{name}.info", dropped=("before", "after"))
+        arrays[f"{name}.before"], arrays[f"{name}.after"] = steps["before"], steps["after"]
+    _add(arrays, fresh, "experience.terminals")
+    for row in np.flatnonzero(arrays["experience.ends.info"]["terminated"]):
+        arrays["experience.terminals"][row // LANES, :, row % LANES] = 0.0, *arrays["experience.ends.after"][row]
+
+
 STEPS: dict[tuple[int, str], Callable[[Arrays, Arrays], None]] = {
     (1, "TrueOnlineDHP"): _dhp_from_1,
     (2, "KernelDyna"): _dyna_from_2,
+    (3, "Learner"): _thresholds_from_3,
+    (3, "KernelDyna"): _dyna_from_3,
 }
-"""By the version that a step starts from, and the learner's class."""
+"""By the version that a step starts from, and the learner's class or one of its bases."""

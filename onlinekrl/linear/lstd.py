@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from onlinekrl.kernels.expansion import trace
 from onlinekrl.kernels.mercer import chunks
 from onlinekrl.linear.solving import BlockSolver, solve
+from onlinekrl.native.compiler import batch
 from onlinekrl.native.memory import Array, zeros
 
 MAX_WEIGHTS = 12_000  # Features times actions. The solver holds two square matrices of this size.
@@ -134,6 +134,17 @@ class JointEvaluator:
 
     def _at(self, points: Array, actions: Array | int) -> Array:
         return self._features(np.column_stack([points, np.broadcast_to(actions, len(points))]))
+
+
+@batch
+def trace(f: Array, decay: Array, carried: Array) -> Array:
+    """Equation 19, for each row of features. `carried` comes in, and goes out, as the last trace already decayed."""
+    traces = np.empty(f.shape)
+    for i in range(len(f)):
+        for j in range(len(carried)):
+            traces[i, j] = carried[j] + f[i, j]
+            carried[j] = decay[i] * traces[i, j] if abs(traces[i, j]) > 1e-100 else 0.0
+    return traces
 
 
 def lstd(

@@ -1,133 +1,90 @@
-"""The decorators that compile and cache the package's functions, and their flags.
-
-They rely on private parts of Numba. So do the modules that emit LLVM code: `lanes`, `pointers`, `callback` and
-`dhp.functions`. Check those first after an upgrade of Numba.
-"""
+"""The decorators that compile the package's functions, and their flags."""
 
 import functools
-import hashlib
-import types
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.extending import overload, register_jitable
+from numba.core.typing.templates import infer_global, make_overload_template
+
+from onlinekrl.native import cache
+from onlinekrl.native.pipeline import BlockCompiler, ProgramCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-
-class _Fragment(JITCodeLibrary):
-    """Code that is only ever linked into a caller.
-
-    Numba would optimise it and emit machine code at every level of nesting, which doubles the time to compile.
-    """
-
-    codegen = types.SimpleNamespace(set_env=lambda name, environment: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-    def get_pointer_to_function(self, name: str) -> int:
-        return 0
-
-
-class _FragmentCompiler(Compiler):
-    def define_pipelines(self) -> Any:
-        self.state.library = _Fragment(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
-        return super().define_pipelines()
-
-
 # Without the runtime (`_nrt`) there is no reference counting, and code that allocates does not compile.
-_STRICT = {"_nrt": False, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True}
-_OUTLINE = _STRICT | {"pipeline_class": _FragmentCompiler, "forceinline": False}
+_STRICT = {"_nrt": False, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True, "forceinline": False}
+_OUTLINE = _STRICT | {"pipeline_class": BlockCompiler, "no_cpython_wrapper": True}
 _INLINE = _OUTLINE | {"forceinline": True}
 
 
-@functools.cache
-def source_digest() -> str:
-    """A hash of the package's Python files."""
-    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+def require_compiler() -> None:
+    """Refuse to go on if Numba has been switched off: SIMD values and addresses exist only in compiled code."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("onlinekrl needs Numba's compiler: unset the environment variable NUMBA_DISABLE_JIT")
 
 
-class _Index(IndexDataCacheFile):
-    def _load_index(self) -> Any:
-        """Numba unpickles an index before it reads the stamp, which fails if a type named there has since moved."""
-        try:
-            return super()._load_index()
-        except (AttributeError, ImportError):
-            return {}
+class _SwitchedOff:
+    def __call__(self, *arguments: Any) -> None:
+        require_compiler()
+
+    compile = __call__
 
 
-class _SignatureFiles:
-    """One cache index for each signature, so that processes compiling different ones cannot swap their entries."""
+def _overload(stub: Callable[..., Any], options: dict[str, Any], choose: Callable[..., Any]) -> Any:
+    """Numba's `overload`, but compiling once for each signature, and not again for each caller's flags."""
 
-    def __init__(self, folder: str, name: str, stamp: str) -> None:
-        self._folder, self._name, self._stamp = folder, name, stamp
+    class Template(make_overload_template(stub, choose, options, False, "never", target="generic")):  # type: ignore[misc]
+        def _get_impl(self, args: Any, named: Any) -> Any:
+            key = tuple(args), tuple(named.items())
+            return self._impl_cache.get(key) or self._build_impl(key, args, named)
 
-    def _index(self, key: Any) -> Any:
-        signature, target, _ = key
-        suffix = hashlib.sha256(f"{signature}{target}".encode()).hexdigest()[:12]
-        return _Index(self._folder, f"{self._name}.{suffix}", self._stamp)
-
-    def load(self, key: Any) -> Any:
-        return self._index(key).load(key)
-
-    def save(self, key: Any, data: Any) -> None:
-        self._index(key).save(key, data)
+    infer_global(stub, numba.types.Function(Template))
+    return choose
 
 
-def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """Numba's cache watches one file. This one is dropped when the core or the function's own folder changes."""
+def _block(function: F, options: dict[str, Any]) -> F:
+    _overload(function, options, lambda *arguments, **named: function)
+    return function
+
+
+def _program(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    if numba.config.DISABLE_JIT:
+        return _SwitchedOff()
     dispatcher = numba.njit(**options)(function)
-    try:
-        cache = FunctionCache(function)
-    except RuntimeError:  # No folder is writable: compile in each process.
-        return dispatcher
-    stamp = source_digest()
-    cache._cache_file = _SignatureFiles(cache._cache_path, cache._impl.filename_base, stamp)
-    dispatcher._cache = cache
+    cache.keep(dispatcher)
     return dispatcher
 
 
 def inline(function: F) -> F:
     """A building block: inlined into compiled callers, and unable to allocate. From Python it runs uncompiled."""
-    return register_jitable(**_INLINE)(function)
+    return _block(function, _INLINE)
 
 
 def outline(function: F) -> F:
     """Like `inline`, but called: for rare paths, and for large functions with several callers."""
-    return register_jitable(**_OUTLINE)(function)
+    return _block(function, _OUTLINE)
 
 
 def allocating(function: F) -> F:
     """Like `outline`, but free to allocate, as an exception with run-time arguments must."""
-    return register_jitable(_nrt=True, no_cfunc_wrapper=True)(function)
+    return _block(function, _OUTLINE | {"_nrt": True})
 
 
-def by_type(stub: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """Decorate a function that, given argument types, returns the inlined implementation of `stub` for them."""
-    return overload(stub, jit_options=_INLINE, strict=False)
+def by_type(stub: Callable[..., Any], counted: bool = False) -> Callable[[Callable[..., Any]], Any]:
+    """Decorate a function that, given argument types, returns the inlined implementation of `stub` for them.
 
-
-def by_type_counted(stub: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """Like `by_type`, but with the reference counting that returning an array to a user's code needs."""
-    return overload(stub, jit_options={"forceinline": True, "no_cfunc_wrapper": True, "_nrt": True}, strict=False)
+    Returning an array to a user's code needs references to be `counted`.
+    """
+    return functools.partial(_overload, stub, _INLINE | {"_nrt": counted})
 
 
 def compiled(function: Callable[..., Any]) -> Any:
     """A cached function that Python can call. It cannot allocate or return an array, and it holds the GIL."""
-    return _cached(function, _STRICT)
+    return _program(function, _STRICT | {"pipeline_class": ProgramCompiler})
 
 
 def batch(function: Callable[..., Any]) -> Any:
     """A cached function for long jobs. It may allocate, reorders sums to vectorise them, and releases the GIL."""
     fastmath = {"contract", "reassoc", "nsz", "arcp"}  # Never `True`, which deletes checks for NaN.
-    return _cached(function, {"nogil": True, "error_model": "numpy", "fastmath": fastmath, "no_cfunc_wrapper": True})
+    return _program(function, _STRICT | {"_nrt": True, "nogil": True, "fastmath": fastmath})

@@ -1,15 +1,20 @@
-"""Reading an observation out of a Python object in compiled code, which takes a tenth of the time of converting it."""
+"""Reading numbers out of Python objects in compiled code, which takes a tenth of the time of converting them."""
+
+from typing import Any
 
 import numpy as np
 from numba import types
+from numba.extending import NativeValue, intrinsic, register_model, unbox
 
 from onlinekrl.native.compiler import inline
 from onlinekrl.native.memory import Array
-from onlinekrl.native.pointers import peek
+from onlinekrl.native.pointers import WORD, WordModel
 
-KNOWN = tuple(map(id, (np.ndarray, np.dtype(np.float64), np.dtype(np.float32), list, tuple, float, np.float64)))
+KNOWN = tuple(
+    map(id, (np.ndarray, np.dtype(np.float64), np.dtype(np.float32), list, tuple, float, np.float64, np.float32))
+)
 """Addresses that differ from process to process, so cached code must be handed them."""
-_NDARRAY, _DOUBLES, _SINGLES, _LIST, _TUPLE, _FLOAT, _NUMPY_FLOAT = range(len(KNOWN))
+_NDARRAY, _DOUBLES, _SINGLES, _LIST, _TUPLE, _FLOAT, _NUMPY_FLOAT, _NUMPY_SINGLE = range(len(KNOWN))
 
 _TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__  # Offsets in NumPy's `PyArrayObject`, part of its ABI.
 _RANK, _SHAPE, _STRIDES, _DTYPE = _DATA + 8, _DATA + 16, _DATA + 24, _DATA + 40
@@ -20,6 +25,43 @@ _list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, t
 _tuple_size = types.ExternalFunction("PyTuple_Size", types.int64(types.int64))
 _tuple_item = types.ExternalFunction("PyTuple_GetItem", types.int64(types.int64, types.int64))
 _float_value = types.ExternalFunction("PyFloat_AsDouble", types.float64(types.int64))
+
+
+class _AnyObject(types.Type):
+    def __init__(self) -> None:
+        super().__init__("AnyObject")
+
+
+ANY_OBJECT = _AnyObject()
+"""The type of an argument that is passed as its address, whatever it is."""
+register_model(_AnyObject)(WordModel)
+unbox(_AnyObject)(lambda kind, value, c: NativeValue(c.builder.ptrtoint(value, WORD)))
+
+
+@intrinsic
+def identity(_: Any, value: Any) -> Any:
+    """`id(value)` for an argument declared as `ANY_OBJECT`."""
+    return types.int64(value), lambda context, builder, _, values: values[0]
+
+
+@intrinsic
+def peek(_: Any, address: Any, dtype: Any) -> Any:
+    """The number of NumPy type `dtype` stored at an address."""
+
+    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = context.get_value_type(signature.return_type)
+        return builder.load(builder.inttoptr(values[0], kind.as_pointer()), align=1)
+
+    return dtype.instance_type(types.int64, dtype), codegen
+
+
+@inline
+def read_float(address: int, known: tuple[int, ...]) -> tuple[bool, float]:
+    """Whether the object at `address` is a float, and if so its value."""
+    kind = peek(address + _TYPE, np.int64)
+    if kind == known[_FLOAT] or kind == known[_NUMPY_FLOAT]:
+        return True, peek(address + _DATA, np.float64)
+    return (True, _float_value(address)) if kind == known[_NUMPY_SINGLE] else (False, 0.0)
 
 
 @inline
@@ -45,9 +87,7 @@ def read_floats(address: int, known: tuple[int, ...], x: Array) -> bool:
     if not (is_list or kind == known[_TUPLE]) or (_list_size(address) if is_list else _tuple_size(address)) != len(x):
         return False
     for i in range(len(x)):
-        item = _list_item(address, i) if is_list else _tuple_item(address, i)
-        kind = peek(item + _TYPE, np.int64)
-        if kind != known[_FLOAT] and kind != known[_NUMPY_FLOAT]:
+        is_float, x[i] = read_float(_list_item(address, i) if is_list else _tuple_item(address, i), known)
+        if not is_float:
             return False
-        x[i] = _float_value(item)
     return True

@@ -1,13 +1,7 @@
-"""Calling compiled code by address.
+"""Passing a state to compiled code as one address. Numba's own calls unpack every array of a tuple each time."""
 
-Numba's own calls unpack every array of a tuple each time, and compile the callee again into each caller. Here a tuple
-is unpacked once (`pin`), and a function is compiled once and then called through its address (`Callee`).
-A Python object can be passed as its address too (`ANY_OBJECT`), for `objects` to read.
-"""
-
-import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numba
@@ -16,28 +10,19 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import (
-    NativeValue,
-    infer_getattr,
-    intrinsic,
-    is_jitted,
-    lower_getattr_generic,
-    models,
-    register_model,
-    unbox,
-)
+from numba.extending import NativeValue, infer_getattr, intrinsic, lower_getattr_generic, models, register_model, unbox
 
-from onlinekrl.native.compiler import compiled
 from onlinekrl.native.memory import Array
 
-_WORD = ir.IntType(64)
+WORD = ir.IntType(64)
 
 
 def _spelling(kind: Any) -> str:
-    """A type's name, but with its tuples' modules: Numba's own can be the same for two classes called `Work`."""
+    """A type's name, but with its tuples' modules: Numba's own is the same for two classes of one name."""
     if not isinstance(kind, types.BaseNamedTuple):
         return str(kind)
-    return f"{kind.instance_class.__module__}.{kind.instance_class.__name__}({', '.join(map(_spelling, kind))})"
+    fields = ", ".join(f"{name}: {_spelling(field)}" for name, field in zip(kind.fields, kind, strict=True))
+    return f"{kind.instance_class.__module__}.{kind.instance_class.__name__}({fields})"
 
 
 class Pinned(types.Type):
@@ -53,24 +38,16 @@ class Pinned(types.Type):
 
 
 @register_model(Pinned)
-class _WordModel(models.PrimitiveModel):
+class WordModel(models.PrimitiveModel):
+    """For a type that is held in one integer."""
+
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _WORD)
+        super().__init__(manager, kind, WORD)
 
 
 @unbox(Pinned)
 def _unbox_pinned(kind: Any, value: Any, c: Any) -> Any:
-    return NativeValue(c.builder.ptrtoint(c.pyapi.long_as_voidptr(value), _WORD))
-
-
-@intrinsic
-def fetch(_: Any, address: Any) -> Any:
-    """The tuple at a `Pinned` address."""
-
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(builder.inttoptr(values[0], context.get_value_type(signature.return_type).as_pointer()))
-
-    return address.target(address), codegen
+    return NativeValue(c.builder.ptrtoint(c.pyapi.long_as_voidptr(value), WORD))
 
 
 @infer_getattr
@@ -82,41 +59,45 @@ class _Fields(AttributeTemplate):
         return Pinned(field) if isinstance(field, types.BaseNamedTuple) else field
 
 
-def _load_constant(builder: Any, pointer: Any) -> Any:
-    """A load, word by word, that the optimiser may hoist out of loops: a pinned tuple never changes."""
-    kind = pointer.type.pointee
-    if isinstance(kind, ir.Aggregate):
-        value = kind(None)
-        for i in range(len(kind)):
-            value = builder.insert_value(
-                value, _load_constant(builder, cgutils.gep_inbounds(builder, pointer, 0, i)), i
-            )
-    else:
-        value = builder.load(pointer)
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-    return value
+def _size(kind: Any) -> int:
+    """The count of words that `_words` gives for a value of this type."""
+    if isinstance(kind, types.BaseTuple):
+        return sum(map(_size, kind))
+    return 5 + 2 * kind.ndim if isinstance(kind, types.Array) else 1
 
 
 @lower_getattr_generic(Pinned)
 def _get_field(context: Any, builder: Any, kind: Any, address: Any, name: str) -> Any:
-    index, whole = kind.target.fields.index(name), context.get_value_type(kind.target).as_pointer()
-    field = cgutils.gep_inbounds(builder, builder.inttoptr(address, whole), 0, index)
-    nested = isinstance(kind.target[index], types.BaseNamedTuple)
-    return builder.ptrtoint(field, _WORD) if nested else _load_constant(builder, field)
+    fields, index = list(kind.target), kind.target.fields.index(name)
+    place = builder.gep(builder.inttoptr(address, WORD.as_pointer()), [WORD(sum(map(_size, fields[:index])))], True)
+    if isinstance(fields[index], types.BaseNamedTuple):
+        return builder.ptrtoint(place, WORD)
+    value = builder.load(builder.bitcast(place, context.get_value_type(fields[index]).as_pointer()))
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))  # A pinned tuple never changes.
+    return value
+
+
+def _copy_leaves(context: Any, builder: Any, kind: Any, source: Any, target: Any) -> None:
+    if isinstance(kind, Pinned):
+        for name in kind.target.fields:
+            parts = (_get_field(context, builder, kind, address, name) for address in (source, target))
+            _copy_leaves(context, builder, context.typing_context.resolve_getattr(kind, name), *parts)
+    elif isinstance(kind, types.Array):
+        source, target = (context.make_array(kind)(context, builder, array) for array in (source, target))
+        cgutils.raw_memcpy(builder, target.data, source.data, target.nitems, target.itemsize)
+    else:
+        cgutils.raw_memcpy(builder, target, source, context.get_constant(types.intp, kind.size), 1)
 
 
 @intrinsic
-def _write(_: Any, address: Any, value: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[1], builder.inttoptr(values[0], values[1].type.as_pointer()))
+def overwrite(_: Any, source: Any, target: Any) -> Any:
+    """Copy every array and record of a pinned tuple to another of the same shapes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _copy_leaves(context, builder, source, *values)
         return context.get_dummy_value()
 
-    return types.none(address, value), codegen
-
-
-@compiled
-def _pin(address: int, value: Any) -> None:
-    _write(address, value)
+    return types.none(source, source), emit
 
 
 class _Owner(np.ndarray):
@@ -125,15 +106,24 @@ class _Owner(np.ndarray):
     value: Any
 
 
-def _words(value: Any) -> int:
-    return sum(map(_words, value)) if isinstance(value, tuple) else 5 + 2 * np.ndim(value)
+def _words(value: Any) -> Iterator[int]:
+    """A value as Numba lays it out. An array has no owner, so that no references to it are counted."""
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _words(part)
+    elif isinstance(value, np.ndarray):
+        yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
+    else:
+        yield value.base.ctypes.data if isinstance(value, np.void) else value
 
 
 def pin(value: tuple[Any, ...]) -> Array:
-    """An array that holds the compiled form of a nested tuple of arrays, records and numbers, and keeps it alive."""
-    owner = _Owner(_words(value), np.int64)
+    """An array that holds the compiled form of a nested tuple of arrays, records and integers, and keeps it alive.
+
+    Its records must be those of `memory.record`.
+    """
+    owner = np.fromiter(_words(value), np.int64).view(_Owner).copy()
     owner.value = value
-    _pin(owner.ctypes.data, value)
     return owner.view(np.ndarray)
 
 
@@ -158,85 +148,3 @@ def pinned_value(memory: Array) -> Any:
     """The tuple that `pin` was given."""
     assert isinstance(memory.base, _Owner)
     return memory.base.value
-
-
-def native_address(dispatcher: Any, signature: Any) -> int:
-    """Compile a jitted function for `signature`, and return the address of its code."""
-    dispatcher.compile(signature)
-    result = dispatcher.overloads[tuple(signature.args)]
-    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
-
-
-class Callee:
-    """A kind of function, by its Numba signature, that compiled code calls as `kind.call(address, (arguments...))`.
-
-    Bind `call` to a global name first. Exceptions propagate. An address is valid in this process only, so it belongs
-    under a `scratch` field.
-    """
-
-    def __init__(self, signature: Any) -> None:
-        self.signature = signature
-
-        @intrinsic
-        def call(_: Any, address: Any, arguments: Any) -> Any:
-            def codegen(context: Any, builder: Any, __: Any, values: Any) -> Any:
-                given = zip(cgutils.unpack_tuple(builder, values[1]), arguments, signature.args, strict=True)
-                kind = context.call_conv.get_function_type(signature.return_type, signature.args)
-                function = builder.inttoptr(values[0], kind.as_pointer())
-                status, result = context.call_conv.call_function(
-                    builder, function, signature.return_type, signature.args, [context.cast(builder, *g) for g in given]
-                )
-                with cgutils.if_unlikely(builder, status.is_error):
-                    context.call_conv.return_status_propagate(builder, status)
-                return result
-
-            return signature.return_type(types.int64, arguments), codegen
-
-        self.call = call
-
-    @functools.cache  # noqa: B019  (The cache is what keeps the code at each address alive.)
-    def _compile(self, function: Callable[..., Any]) -> tuple[Any, int]:
-        args = tuple(self.signature.args)
-        dispatcher: Any = function if is_jitted(function) else numba.njit(function, boundscheck=True)
-        if not dispatcher._can_compile:
-            dispatcher = numba.njit(dispatcher.py_func)
-        dispatcher.compile(args)
-        found, wanted = dispatcher.overloads[args].signature.return_type, self.signature.return_type
-        if isinstance(found, types.BaseTuple) and isinstance(wanted, types.BaseTuple):
-            pairs = zip(found, wanted, strict=False)
-            if any(isinstance(one, types.Float) and other == types.boolean for one, other in pairs):
-                raise TypeError(f"it returns {found}, with a number in place of a flag")
-        if found != wanted:
-            dispatcher = numba.njit(dispatcher.py_func, boundscheck=True)
-        return dispatcher, native_address(dispatcher, self.signature)
-
-    def address(self, function: Callable[..., Any]) -> int:
-        """The address of `function`, jitted or plain, compiled for this signature."""
-        return self._compile(function)[1]
-
-
-@intrinsic
-def peek(_: Any, address: Any, dtype: Any) -> Any:
-    """The number of NumPy type `dtype` stored at an address."""
-
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = context.get_value_type(signature.return_type)
-        return builder.load(builder.inttoptr(values[0], kind.as_pointer()), align=1)
-
-    return dtype.instance_type(types.int64, dtype), codegen
-
-
-class _AnyObject(types.Type):
-    def __init__(self) -> None:
-        super().__init__("AnyObject")
-
-
-ANY_OBJECT = _AnyObject()
-register_model(_AnyObject)(_WordModel)
-unbox(_AnyObject)(lambda kind, value, c: NativeValue(c.builder.ptrtoint(value, _WORD)))
-
-
-@intrinsic
-def identity(_: Any, value: Any) -> Any:
-    """`id(value)` for an argument declared as `ANY_OBJECT`."""
-    return types.int64(value), lambda context, builder, _, values: values[0]

@@ -3,7 +3,7 @@
 import math
 
 from onlinekrl import checks
-from onlinekrl.kernels.scale import wrap
+from onlinekrl.kernels.periodic import wrap
 from onlinekrl.native.compiler import compiled, inline, outline
 from onlinekrl.native.memory import Array
 from onlinekrl.native.random import uniform

@@ -1,17 +1,14 @@
 """Running a compiled plant, alone or in a closed loop with any learner."""
 
-import dis
-import itertools
 from typing import Any, NamedTuple
 
-from numba import types
-from numba.core.errors import NumbaError
+from numba import NumbaError, types
 
 from onlinekrl.agent.link import Link, send, write_action
 from onlinekrl.agent.protocol import ACT, NOT_APPLIED, START, STEP
-from onlinekrl.native.compiler import batch, compiled
+from onlinekrl.native.calls import Callee, rebound_argument
+from onlinekrl.native.compiler import batch, compiled, require_compiler
 from onlinekrl.native.memory import Array, Record, record, zeros
-from onlinekrl.native.pointers import Callee
 from onlinekrl.native.random import new_stream
 
 _VECTOR, _STREAM = types.float64[::1], types.uint64[::1]
@@ -38,25 +35,20 @@ def _see_state(x: Array, p: Array, rng: Array, obs: Array) -> None:
 
 
 def _address(kind: Callee, function: Any, rule: str) -> int:
-    code = getattr(function, "py_func", function).__code__
-    written = code.co_varnames[: code.co_argcount][-1:] if kind is _OBSERVE else code.co_varnames[:1]
-    rebinds = (  # `x += ...` also stores the name, but has written in place.
-        op.opname == "STORE_FAST" and op.argval in written and not last.argrepr.endswith("=")
-        for last, op in itertools.pairwise(dis.get_instructions(code))
-    )
-    if any(rebinds):
-        raise TypeError(f"the plant's {rule}, but it assigns to the name {written[0]}: use {written[0]}[:] = ...")
     try:
-        return kind.address(function)
-    except (NumbaError, TypeError) as error:
+        if not (name := rebound_argument(function, -1 if kind is _OBSERVE else 0)):
+            return kind.address(function)
+    except (IndexError, NumbaError, TypeError) as error:
         arguments = "Its arguments are 1-D arrays, and what it calls must be @numba.njit"
         raise TypeError(f"the plant's {rule}. {arguments}. Compiling it failed: {error}") from None
+    raise TypeError(f"the plant's {rule}, but it assigns to the name {name}: use {name}[:] = ...")
 
 
 def new_simulation(
     functions: tuple[Any, Any, Any], n_states: int, n_inputs: int, params: Array, limit: int | None, seed: int | None
 ) -> Simulation:
     """`functions` are a plant's reset, step and observe (or None)."""
+    require_compiler()
     info = record(
         reset=_address(_RESET, functions[0], "reset(x, p, rng) must write to x and return nothing"),
         step=_address(_STEP, functions[1], "step(x, u, p, rng) must write to x and return (reward, terminated)"),

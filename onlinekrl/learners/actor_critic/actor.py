@@ -1,6 +1,7 @@
 """The linear outputs of a policy and their eligibility traces, kept in the spare rows of a one-action table."""
 
-from onlinekrl.kernels.dictionary import Dictionary, Features
+from onlinekrl.kernels.dictionary import Dictionary
+from onlinekrl.kernels.features import Features
 from onlinekrl.linear.table import PER_ACTION
 from onlinekrl.native.compiler import inline
 from onlinekrl.native.lanes import LANES, flush, fma, load, maximum, minimum, splat, store, total

@@ -11,7 +11,8 @@ from onlinekrl.agent.protocol import VALUES, new_port
 from onlinekrl.kernels.dictionary import by_center
 from onlinekrl.kernels.options import CAPACITY, build_dictionary
 from onlinekrl.learners.actor_critic.actor import PER_OUTPUT, WEIGHT
-from onlinekrl.learners.actor_critic.rules import describe_policy, new_actor_critic
+from onlinekrl.learners.actor_critic.rules import describe_policy
+from onlinekrl.learners.actor_critic.state import new_actor_critic
 from onlinekrl.linear.table import new_table, value_weights
 from onlinekrl.native.memory import Array
 from onlinekrl.task.actions import Bounds, declare_bounds, declare_levels, is_bounded

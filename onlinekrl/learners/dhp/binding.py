@@ -4,14 +4,15 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 from numba.extending import is_jitted
 
 from onlinekrl import checks
 from onlinekrl.learners.dhp.derivatives import joined, plant_jacobians, plant_step
-from onlinekrl.learners.dhp.functions import COMPILED, Function, new_function
+from onlinekrl.learners.dhp.functions import COMPILED, IN_PYTHON, Function, new_function
+from onlinekrl.native.callback import listen
+from onlinekrl.native.calls import jitted
 from onlinekrl.native.compiler import by_type
 from onlinekrl.native.memory import Array
 from onlinekrl.plants.plant import Plant
@@ -71,9 +72,13 @@ def _observed_pair(system: Any) -> tuple[Array, Array]:
 
 
 class _Anchor(np.ndarray):
-    """Parameters that keep alive the Python callback whose address the compiled step holds."""
+    """Parameters that keep alive the Python function that the compiled step calls back to."""
 
-    callback: Callable[[], None]
+    call: Callable[[], None]
+
+    def answer(self, request: int) -> int:
+        self.call()
+        return 0
 
 
 def read(result: Any, outputs: int, n: int, m: int, name: str) -> Array:
@@ -110,8 +115,9 @@ def bind(function: Any, name: str, x: Array, u: Array, periods: Array) -> Functi
     elif is_jitted(function):
         f.info["address"] = COMPILED.address(_adapter(function, derivatives))
     else:
-        anchor.callback = functools.partial(_call, function, name, derivatives, f.x, f.u, f.by_x, f.by_u)
-        f.info["address"], f.info["in_python"] = id(anchor.callback), True
+        anchor.call = functools.partial(_call, function, name, derivatives, f.x, f.u, f.by_x, f.by_u)
+        f.info["address"] = IN_PYTHON
+        listen(f.x, anchor.answer)
     return f
 
 
@@ -174,7 +180,7 @@ def _adapter(function: Any, derivatives: bool) -> Callable[..., None]:
 
 @functools.cache
 def _stepper(function: Any) -> Callable[..., None]:
-    step = function if is_jitted(function) else numba.njit(function, boundscheck=True)
+    step = jitted(function)
 
     def values(x: Array, u: Array, p: Array, by_x: Array, by_u: Array) -> None:
         step(x, u, p, by_u[0, :1].view(np.uint64))  # A zeroed stream, so that every call has the same noise.

@@ -14,7 +14,7 @@ from onlinekrl.native.memory import Array, Record, record, zeros
 LATE, PROMPT = 25.0, 9.0  # A late effect is believed from this square of standard errors, until it falls to that.
 
 
-class Work(NamedTuple):
+class Lateness(NamedTuple):
     """What is late; zeros unless a delay is believed."""
 
     effect: Array  # (n, m): a part of B.
@@ -27,12 +27,12 @@ class Delay(NamedTuple):
     info: Record
     previous: Array  # The action before the one being learned from.
     ties: Array  # (m, m + regressors): how each weight would move with the late ones; zeros if those are believed.
-    scratch: Work
+    scratch: Lateness
 
 
 def new_delay(n: int, m: int, size: int) -> Delay:
     """No delay, in a model of `size` regressors."""
-    return Delay(record(believed=False, first=1 + n + m), zeros(m), zeros(m, m + size), Work(zeros(n, m), zeros(n)))
+    return Delay(record(believed=False, first=1 + n + m), zeros(m), zeros(m, m + size), Lateness(zeros(n, m), zeros(n)))
 
 
 @outline

@@ -7,8 +7,9 @@ slope there. So the affine part of the critic, the actor or the model is that fu
 import math
 from typing import NamedTuple
 
-from onlinekrl.kernels.dictionary import COORDINATES, Dictionary, Features, locate, offset
-from onlinekrl.kernels.scale import wrap
+from onlinekrl.kernels.dictionary import COORDINATES, Dictionary
+from onlinekrl.kernels.features import Features, locate
+from onlinekrl.kernels.periodic import on_circle, wrap
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.lanes import LANES, fma, load, splat, store, total
 from onlinekrl.native.memory import Array, Record, record, zeros
@@ -39,8 +40,7 @@ def new_place(dictionary: Dictionary) -> Place:
 @inline
 def linear(error: float, period: float) -> float:
     """The affine feature of one error."""
-    radius = period / (2.0 * math.pi)
-    return radius * math.sin(error / radius) if period > 0.0 else error
+    return period / math.tau * on_circle(error, period)[1] if period > 0.0 else error
 
 
 @inline
@@ -55,20 +55,14 @@ def fade_at(distance2: float) -> float:
     return distance2 / (distance2 + FADE)
 
 
-@inline
-def aim_inline(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
+@outline
+def aim(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
     """Set the state, its errors and the affine features."""
     for i in range(len(x)):
         period = d.scale.axes[i].period
         error = wrap(x[i] - setpoint[i], period)
         place.x[i], place.error[i] = x[i], error
         place.away[i], place.line[i] = wrap(error - rest[i], period), linear(error, period)
-
-
-@outline
-def aim(place: Place, d: Dictionary, x: Array, setpoint: Array, rest: Array) -> None:
-    """`aim_inline` as a call."""
-    aim_inline(place, d, x, setpoint, rest)
 
 
 @inline
@@ -135,7 +129,7 @@ def kernel_slopes(place: Place, d: Dictionary, j: int, out: Array) -> None:
     axis, error, fade = d.scale.axes[j], place.error[j], place.info.fade
     precision, mean = axis.inverse_width**2, splat(0.0)
     for block in range(d.info.blocks):
-        gap = offset(axis, error, load(d.centers, (block, COORDINATES + j)))
+        gap = wrap(error - load(d.centers, (block, COORDINATES + j)), axis.period)
         store(out, block, gap)
         mean = fma(gap, load(place.kernels, block), mean)
     shared = precision * (fade * total(mean) + 2.0 * place.away[j] * (1.0 - fade) / (place.info.distance2 + FADE))

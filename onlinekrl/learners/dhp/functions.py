@@ -1,17 +1,17 @@
 """Derivatives of a user's cost or dynamics, taken from inside a compiled step."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from onlinekrl.kernels.scale import wrap
+from onlinekrl.kernels.periodic import wrap
+from onlinekrl.native.callback import call_back
+from onlinekrl.native.calls import Callee
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
-from onlinekrl.native.pointers import Callee
 
 RELATIVE_STEP = 6e-6  # The cube root of the rounding error, which is best for central differences.
+IN_PYTHON = -1
 
 _VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
 COMPILED = Callee(types.none(_VECTOR, _VECTOR, _VECTOR, _MATRIX, _MATRIX))
@@ -22,8 +22,8 @@ _call_compiled = COMPILED.call
 class Function(NamedTuple):
     """A function of (x, u) with its buffers. It holds addresses, so it belongs under a `scratch` field.
 
-    `info.address` is 0 if there is no function, that of a Python callable without arguments if `info.in_python`, and
-    otherwise that of `COMPILED` code. It is good only while the buffers are still at `info.home`.
+    `info.address` is that of `COMPILED` code, or `IN_PYTHON`, or 0 if there is no function. It is good only while the
+    buffers are still at `info.home`.
     """
 
     info: Record
@@ -38,25 +38,8 @@ class Function(NamedTuple):
 def new_function(n_inputs: int, n_actions: int, periods: Array, params: Array) -> Function:
     """Buffers for a function with one value for each of `periods`."""
     x, outputs = zeros(n_inputs), len(periods)
-    info = record(address=0, in_python=False, gives_derivatives=False, home=x.ctypes.data)
+    info = record(address=0, gives_derivatives=False, home=x.ctypes.data)
     return Function(info, x, zeros(n_actions), params, zeros(outputs, n_inputs), zeros(outputs, n_actions), periods)
-
-
-@intrinsic
-def _call_python(_: Any, address: Any) -> Any:
-    """Call the Python object at `address` with no arguments, under the GIL. Its exception propagates unchanged."""
-
-    def codegen(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        python = context.get_python_api(builder)
-        gil = python.gil_ensure()
-        result = python.call_function_objargs(builder.inttoptr(values[0], python.pyobj), ())
-        python.decref(result)
-        python.gil_release(gil)
-        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
-            context.call_conv.return_exc(builder)
-        return context.get_dummy_value()
-
-    return types.none(types.int64), codegen
 
 
 @inline
@@ -67,8 +50,8 @@ def _evaluate(f: Function, point: Array) -> None:
         buffer[k] = point[i]
     f.by_x.fill(0.0)
     f.by_u.fill(0.0)
-    if f.info.in_python:
-        _call_python(f.info.address)
+    if f.info.address == IN_PYTHON:
+        call_back(f.x, 0)
     else:
         _call_compiled(f.info.address, (f.x, f.u, f.params, f.by_x, f.by_u))
 

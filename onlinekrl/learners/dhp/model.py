@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.kernels.dictionary import Dictionary
-from onlinekrl.kernels.scale import RESOLUTION, wrap
+from onlinekrl.kernels.periodic import wrap
+from onlinekrl.kernels.scale import RESOLUTION
 from onlinekrl.learners.dhp import delay, pool, priors
 from onlinekrl.learners.dhp.features import Place, blend, kernel_slopes
 from onlinekrl.linear import rls
@@ -29,7 +30,7 @@ PRECISE = 0.07  # Until each action's effect has a smaller relative error, even 
 _OUTPUT = np.dtype([(name, float) for name in ("noise", "motion", "moving", "lowest", "highest", "origin")])
 
 
-class Work(NamedTuple):
+class Sample(NamedTuple):
     """One sample, and the kernel weights laid out as the features are."""
 
     regressors: Array
@@ -51,7 +52,7 @@ class Model(NamedTuple):
     outputs: Array  # Running statistics of each input's change.
     delay: delay.Delay
     pool: pool.Pool
-    scratch: Work
+    scratch: Sample
 
 
 def new_model(n: int, m: int, capacity: int, detects: bool) -> Model:
@@ -63,7 +64,7 @@ def new_model(n: int, m: int, capacity: int, detects: bool) -> Model:
     info = record(detects=detects, started=False, age=0, quiet=0, evidence=0.0, changes=0)
     size = len(prior)
     kernels = zeros(n, blocks, LANES), zeros(blocks, LANES)
-    work = Work(zeros(size), zeros(n), zeros(n), zeros(n), zeros(size), zeros(size), *kernels)
+    work = Sample(zeros(size), zeros(n), zeros(n), zeros(n), zeros(size), zeros(size), *kernels)
     fit = rls.allocate(n, size, prior)
     return Model(info, fit, zeros(linear), outputs, delay.new_delay(n, m, size), pool.new_pool(n, size), work)
 

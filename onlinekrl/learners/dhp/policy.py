@@ -1,9 +1,9 @@
 """DHP's greedy action, for one state or a batch. It needs the kernels only through their product with the actor."""
 
-from onlinekrl.kernels.blending import as_columns, blend_columns, new_columns
-from onlinekrl.kernels.dictionary import locate
-from onlinekrl.kernels.scale import wrap
-from onlinekrl.learners.dhp.features import affine, aim_inline, fade_at, linear, set_fade, squared_widths
+from onlinekrl.kernels.batches import as_columns, blend_dictionary, new_columns, pays
+from onlinekrl.kernels.features import locate
+from onlinekrl.kernels.periodic import wrap
+from onlinekrl.learners.dhp.features import affine, aim, fade_at, linear, set_fade, squared_widths
 from onlinekrl.learners.dhp.state import DHP, clip, setpoint_moved
 from onlinekrl.native.compiler import allocating, inline, outline
 from onlinekrl.native.lanes import fma, load, splat, total
@@ -22,7 +22,7 @@ def greedy(s: DHP, x: Array) -> int:
     """The actor's action, within the limits."""
     place, f = s.scratch.place, s.scratch.sparse
     setpoint_moved(s)
-    aim_inline(place, s.dictionary, x, s.setpoint, s.affine.rest)
+    aim(place, s.dictionary, x, s.setpoint, s.affine.rest)
     set_fade(place, s.dictionary)
     locate(s.dictionary, place.error, f)
     for j in range(len(s.actor)):
@@ -32,11 +32,6 @@ def greedy(s: DHP, x: Array) -> int:
         line, forward = affine(s.affine.policy, j, place.line), affine(s.affine.feedforward, j, s.scratch.move)
         s.port.scratch.action[j] = _action(s, j, line, place.info.fade, total(terms), forward)
     return 0
-
-
-@inline
-def _weight(actor: Array, j: int, block: int, lane: int) -> float:
-    return actor[j, block, lane]
 
 
 @inline
@@ -68,7 +63,9 @@ def greedy_batch(s: DHP, batch: Array, actions: Array) -> bool:
             _aim_column(s, i, period, columns[i], distances2, lines)
         else:  # Compiled apart, this one vectorises.
             _aim_column(s, i, 0.0, columns[i], distances2, lines)
-    if not blend_columns(s.dictionary, s.scratch.sparse, _weight, s.actor, columns, kernels):
+    if not pays(s.dictionary, columns[:, len(batch) // 2], s.scratch.sparse):
+        return False
+    if not blend_dictionary(s.dictionary, s.actor.reshape(m, -1), columns, kernels):
         return False
     for j in range(m):
         bias, forward = s.affine.policy[j, -1], affine(s.affine.feedforward, j, s.scratch.move)

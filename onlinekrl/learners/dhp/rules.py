@@ -4,21 +4,18 @@ The critic is the costate and the actor is the action, each an affine part plus 
 docs/papers/zhu2017-dhp.md lists the corrections to the printed algorithm and what is added to it.
 """
 
-import math
-
 from onlinekrl.agent.protocol import NOT_APPLIED, RULES, Rules
-from onlinekrl.kernels.dictionary import distance
-from onlinekrl.kernels.growth import admit, is_new
+from onlinekrl.kernels.clustering import is_new
+from onlinekrl.kernels.features import distance
+from onlinekrl.kernels.growth import admit, mark_used
 from onlinekrl.kernels.scale import observe
-from onlinekrl.learners.dhp import drift, model, riccati, trace
+from onlinekrl.learners.dhp import critic, drift, guards, model, riccati, trace
 from onlinekrl.learners.dhp.actions import explore, restrain
-from onlinekrl.learners.dhp.backup import closed_loop, expand, minimize
-from onlinekrl.learners.dhp.features import Place, accumulate, affine, aim, blend, copy_place, find
+from onlinekrl.learners.dhp.features import accumulate, affine, aim, blend, copy_place, find
 from onlinekrl.learners.dhp.jacobians import linearize, take_derivatives
 from onlinekrl.learners.dhp.policy import greedy, greedy_batch
 from onlinekrl.learners.dhp.state import (
     DHP,
-    PATIENCE,
     actor_output,
     affine_part,
     clip,
@@ -34,70 +31,6 @@ from onlinekrl.native.memory import Array
 
 NEIGHBOURLY = 3.0  # Widths. From farther off, what was learned at an unreachable set point would be carried over.
 ROUGHLY = 0.1  # The confidence from which the holding action is sought. On a slow plant, that search brings the rest.
-WILD = 30.0  # A reading this many ranges outside the confirmed range is not learned from.
-
-
-@inline
-def _is_wild(s: DHP, place: Place) -> bool:
-    wild = False
-    for i in range(len(place.error) if s.dictionary.scale.info.clock > 20 else 0):
-        axis = s.dictionary.scale.axes[i]
-        wild |= 0.0 < WILD * (axis.high - axis.low) < max(place.error[i] - axis.high, axis.low - place.error[i])
-    return wild
-
-
-@inline
-def _bound(s: DHP, saturated: bool) -> float:
-    """The factor that keeps the target within what the steepest cost so far could add up to.
-
-    With an action at its limit, an unstable plant's costate grows without end. Otherwise the bound is far looser.
-    """
-    work, size, allowed = s.scratch, 0.0, 0.0
-    for i in range(len(s.steepest)):
-        s.steepest[i] = max(s.steepest[i], abs(work.gradient[0, i]))
-        size += abs(work.backup.table[i, work.jacobian.shape[1]]) * work.sizes[i]
-        allowed += s.steepest[i] * work.sizes[i]
-    allowed *= (1.0 if saturated else riccati.STEEPEST) / max(1.0 - s.info.gamma, 1e-3)
-    return allowed / size if size > allowed else 1.0
-
-
-@inline
-def _step_size(s: DHP) -> float:
-    place, blocks = s.pending, s.dictionary.info.blocks
-    accumulate(s.visits, 0, kernel_factor(s, place), place.kernels, blocks)
-    slowing = max(s.info.slowest, 1.0 / math.sqrt(1.0 + kernel_part(s, s.visits, 0, place) / PATIENCE))
-    return s.info.step_size * slowing / (place.info.energy + 1e-3)
-
-
-@inline
-def _trace_decay(s: DHP) -> float:
-    """Lambda, lowered so that the last closed-loop Jacobian cannot make the trace grow."""
-    carry, sizes, growth = s.critic.carry, s.scratch.sizes, 0.0
-    for i in range(len(carry)):
-        row = 0.0
-        for j in range(len(carry)):
-            row += abs(carry[i, j]) * sizes[i] / sizes[j]
-        growth = max(growth, row)
-    return min(s.info.lam, 1.0 / growth) if growth > 0.0 else s.info.lam
-
-
-@inline
-def _update_critic(s: DHP, shrink: float, step: float) -> None:
-    """Lines 11-12: the kernel part learns what the affine part leaves of the target."""
-    work, place, error = s.scratch, s.pending, 0.0
-    n, k = work.jacobian.shape
-    for i in range(n):
-        work.target[i] = shrink * work.backup.table[i, k] - affine_part(s, s.affine.costate, i, place)
-        error += abs(work.target[i] - kernel_part(s, s.critic.weights, i, place)) * work.sizes[i]
-    if not error <= 1e200:
-        raise FloatingPointError("learning diverged: lower step_size, and start from a new or saved agent")
-    if len(s.critic.carry) == n:
-        closed_loop(work.backup, work.jacobian, shrink * s.info.gamma, work.carry)
-    else:
-        work.carry[0, 0] = shrink * s.info.gamma
-    size, blocks, lam = kernel_factor(s, place), s.dictionary.info.blocks, _trace_decay(s)
-    trace.learn(s.critic, place.kernels, size, blocks, work.target, work.bootstrap, work.carry, step, lam)
-    s.port.info.td_error, s.info.last_step, s.info.last_lam = error, step, lam
 
 
 @inline
@@ -125,30 +58,21 @@ def _learn(s: DHP, x: Array, terminated: bool) -> None:
     if not has_samples(s, 1):
         trace.begin_episode(s.critic)
         return
-    # The backup is taken where x would be once the action has had its whole effect, and without process noise.
-    lag, noise = delay.scratch.lag, linear.drift.scratch
-    drift.observe(linear.drift, linear.jacobian, s.pending, work.u, work.place, lag, work.sizes, weight)
+    drift.observe(linear.drift, linear.jacobian, s.pending, work.u, work.place, delay.scratch.lag, work.sizes, weight)
     riccati.beware(linear, delay.scratch.effect, delay.info.believed)
 
-    # No update starts from a failed state, so a kernel part that bootstrapped from one could grow unchecked.
-    unchecked = terminated and s.info.use_affine
-    for i in range(len(x)):
-        work.bootstrap[i] = 0.0 if unchecked else kernel_part(s, s.critic.weights, i, work.place)
-        work.next_costate[i] = work.bootstrap[i] + affine_part(s, linear.costate, i, work.place)
-        work.next_costate[i] += s.info.use_affine * (affine(linear.costate, i, lag) - affine(linear.costate, i, noise))
-    future = 0.0 if terminated and s.info.ends_at_goal else gamma
-    hessian = linear.scratch.hessian
-    expand(work.backup, hessian, work.gradient[0], work.jacobian, linear.costate, work.next_costate, future)
-    riccati.add_effort(linear, work.backup, work.u)
-    saturated = minimize(work.backup, work.u, low, high, True)
-
+    saturated = critic.back_up(s, terminated)
     sure, warm = confidence(s), has_samples(s, model.WARM_UP)
     ready = warm and model.is_stirred(s.model, s.dictionary)
     riccati.improve(linear, work.affine_backup, work.sizes, gamma, ready and sure == 1.0, sure > ROUGHLY)
     if warm and sure > ROUGHLY and linear.info.tracking:
         riccati.settle(linear, work.place.error, work.sizes, low, high)
-    step = sure * _step_size(s) if ready and not model.is_suspect(s.model) else 0.0
-    _update_critic(s, _bound(s, saturated), step)
+    step = 0.0
+    if ready and not model.is_suspect(s.model):
+        guards.count_visit(s)
+        step = sure * guards.step_size(s)
+    guards.note_gradient(s)
+    critic.learn(s, step, guards.bound(s, saturated))
     _update_actor(s, step)
 
 
@@ -178,12 +102,13 @@ def _move_on(s: DHP, x: Array, afresh: bool) -> None:
             riccati.relocate(s.affine, s.setpoint, work.move, s.actuator.low, s.actuator.high)
         trace.begin_episode(s.critic)
         aim(work.place, d, x, s.setpoint, s.affine.rest)
-        s.info.wild = _is_wild(s, work.place)
+        s.info.wild = guards.is_wild(s, work.place)
         observe(d.scale, work.place.error)
         find(work.place, d, work.sparse)
         s.info.stake = 0.0
         for i in range(len(x)):
             s.info.stake += abs(affine(s.affine.scratch.hessian, i, work.place.error) * work.place.error[i])
+    mark_used(d, work.sparse)
     if is_new(d, work.sparse) and not s.info.wild:
         _grow(s)
     copy_place(work.place, s.pending)
@@ -206,7 +131,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
     moved = setpoint_moved(s)
     take_derivatives(s)
     aim(work.place, s.dictionary, x, s.affine.setpoint, s.affine.rest)
-    skipped = info.wild or _is_wild(s, work.place)
+    skipped = info.wild or guards.is_wild(s, work.place)
     if not skipped:
         info.stake = 0.0
         for i in range(len(x)):

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 from onlinekrl.agent.protocol import LARGEST_INPUT, Port
-from onlinekrl.kernels.dictionary import Dictionary, Features, new_features
-from onlinekrl.kernels.scale import wrap
+from onlinekrl.kernels.dictionary import Dictionary
+from onlinekrl.kernels.features import Features, new_features
+from onlinekrl.kernels.periodic import wrap
 from onlinekrl.learners.dhp import model, riccati, trace
 from onlinekrl.learners.dhp.backup import Backup, new_backup
 from onlinekrl.learners.dhp.features import Place, affine, blend, new_place
@@ -30,7 +31,7 @@ class Actuator(NamedTuple):
     noise: Array
 
 
-class Work(NamedTuple):
+class Transition(NamedTuple):
     """The transition being learned from."""
 
     cost: Function
@@ -49,7 +50,6 @@ class Work(NamedTuple):
     next_costate: Array
     bootstrap: Array  # The kernel part of `next_costate`.
     target: Array  # For the kernel part of the costate.
-    carry: Array
 
 
 class DHP(NamedTuple):
@@ -67,7 +67,7 @@ class DHP(NamedTuple):
     setpoint: Array
     steepest: Array  # The largest derivative of the cost by each input so far.
     pending: Place
-    scratch: Work
+    scratch: Transition
 
 
 def new_dhp(
@@ -121,7 +121,7 @@ def new_dhp(
         linear.setpoint.copy(),
         zeros(n),
         new_place(dictionary),
-        Work(cost, dynamics, *places, *inputs, zeros(n), zeros(n), zeros(n), zeros(n, n)),
+        Transition(cost, dynamics, *places, *inputs, zeros(n), zeros(n), zeros(n)),
     )
 
 

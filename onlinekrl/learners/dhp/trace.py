@@ -47,19 +47,9 @@ def forget_slot(c: Critic, slot: int) -> None:
 
 
 @outline
-def learn(
-    c: Critic,
-    kernels: Array,
-    size: float,
-    blocks: int,
-    target: Array,
-    bootstrap: Array,
-    carry: Array,
-    step: float,
-    lam: float,
-) -> None:
-    """One update for the features `size * kernels`. `carry` is this step's G, or gamma for the scalar trace."""
-    n, rank = len(c.weights), len(c.carry)
+def decay(c: Critic, lam: float, blocks: int) -> None:
+    """Multiply the trace by `lam` times the last step's G."""
+    rank = len(c.carry)
     for i in range(rank):
         for block in range(blocks):
             for k in range(rank):
@@ -69,9 +59,22 @@ def learn(
                 for k in range(rank):
                     decayed = fma(load(c.scratch, k), lam * c.carry[k, j], decayed)
                 store(c.trace, (i * rank + j, block), flush(decayed))
+
+
+@outline
+def add(c: Critic, step: float, size: float, kernels: Array, blocks: int) -> None:
+    """Add the Dutch term for the features `size * kernels`."""
+    rank = len(c.carry)
+    for i in range(rank):
         for j in range(rank):
             overlap = size * blend(c.trace, i * rank + j, kernels, blocks)
             accumulate(c.trace, i * rank + j, step * ((i == j) - overlap) * size, kernels, blocks)
+
+
+@outline
+def follow(c: Critic, target: Array, step: float, size: float, kernels: Array, blocks: int) -> None:
+    """Move the weights along the trace by the TD error, with the true online correction along the features."""
+    n, rank = len(c.weights), len(c.carry)
     for i in range(n):
         correction = step * (c.bootstrap[i] - size * blend(c.weights, i, kernels, blocks)) * size
         for block in range(blocks):
@@ -80,8 +83,10 @@ def learn(
                 row, output = (i * n + j, j) if rank == n else (0, i)
                 change = fma(load(c.trace, (row, block)), target[output] - c.bootstrap[output], change)
             store(c.weights, (i, block), load(c.weights, (i, block)) + change)
-    for i in range(n):
+
+
+@inline
+def keep_bootstrap(c: Critic, bootstrap: Array) -> None:
+    """Make this step's b the next one's b_old."""
+    for i in range(len(bootstrap)):
         c.bootstrap[i] = bootstrap[i]
-    for i in range(rank):
-        for j in range(rank):
-            c.carry[i, j] = carry[i, j]

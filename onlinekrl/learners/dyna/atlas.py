@@ -3,24 +3,15 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from onlinekrl.kernels.dictionary import COORDINATES, VACANCY, Dictionary, Features, new_dictionary, new_features
-from onlinekrl.kernels.growth import admit, clear, is_new
+from onlinekrl.kernels.clustering import is_new
+from onlinekrl.kernels.dictionary import Dictionary, new_dictionary
+from onlinekrl.kernels.features import Features, new_features
+from onlinekrl.kernels.growth import admit, clear
+from onlinekrl.kernels.nearest import VACANCY, measure, nearest_slot
 from onlinekrl.kernels.scale import new_scale
-from onlinekrl.native.compiler import inline
+from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.lanes import (
     LANES,
-    at_most,
-    first_lane,
-    fma,
-    load,
-    maximum,
-    minimum,
-    smallest,
-    splat,
-    store,
-    zero_if_above,
 )
 from onlinekrl.native.memory import Array, Record, record, zeros
 from onlinekrl.native.random import below
@@ -62,24 +53,12 @@ def start_over(a: Atlas, finest: float) -> None:
     clear(a.cells)
 
 
-@inline
+@outline
 def find(a: Atlas, z: Array) -> float:
-    """Find the nearest cell, and return z's distance from its edge, in half-ranges.
-
-    Every imagined step does this, and it takes half the time of `locate`: there are no widths or kernels to compute.
-    """
-    centers, least, blocks = a.cells.centers, splat(np.inf), splat(0.0)
-    for block in range(a.cells.info.blocks):
-        distance2 = load(centers, (block, VACANCY))
-        for i in range(len(z)):
-            gap = load(centers, (block, COORDINATES + i)) - z[i]
-            distance2 = fma(gap, gap, distance2)
-        blocks = maximum(blocks, zero_if_above(splat(block), distance2, least))
-        least = minimum(distance2, least)
-    nearest2 = smallest(least)
-    lane = first_lane(at_most(least, nearest2))
-    store(a.scratch.values, 0, blocks)
-    a.scratch.info.nearest = int(a.scratch.values[0, lane]) * LANES + lane
+    """Find the nearest cell, and return z's distance from its edge, in half-ranges."""
+    cells, distances2 = a.cells, a.scratch.values
+    nearest2 = measure(z, cells.centers, cells.scale.axes, False, None, cells.info.blocks, distances2)
+    a.scratch.info.nearest = nearest_slot(distances2, None, cells.info.blocks, nearest2)
     a.scratch.info.distance2 = nearest2 / a.info.radius**2
     return max(math.sqrt(nearest2) - a.info.radius, 0.0)
 
@@ -113,7 +92,7 @@ def visits(a: Atlas, action: int) -> float:
 
 
 @inline
-def precedent(a: Atlas, action: int) -> int:
+def take_precedent(a: Atlas, action: int) -> int:
     """The steps of the cell found, each in its turn: those with `action`, or failing that with another."""
     while visits(a, action) == 0.0:
         action = (action + 1) % (a.lists.shape[1] // PER_ACTION)

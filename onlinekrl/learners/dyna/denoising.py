@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.learners.dyna.experience import Experience, copy, difference
+from onlinekrl.learners.dyna.experience import Experience, difference
+from onlinekrl.learners.dyna.steps import Steps, copy, new_steps
 from onlinekrl.learners.dyna.world import World, regress
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
@@ -19,35 +20,34 @@ SIZES, SQUARES, PRODUCTS, LAST = range(4)  # The rows of `sums`.
 
 
 class Filter(NamedTuple):
-    """`steps[0]` is the step last cleaned. `noise` is each input's typical surprise."""
+    """`steps` holds the step last cleaned. `noise` is each input's typical surprise."""
 
     info: Record
     gains: Array
     noise: Array
     sums: Array
-    steps: Array
+    steps: Steps
 
 
 def new_filter(e: Experience) -> Filter:
     """A filter that changes nothing."""
     n_inputs = len(e.stops)
-    return Filter(
-        record(count=0), np.ones(n_inputs), zeros(n_inputs), zeros(4, n_inputs), zeros(1, dtype=e.steps.dtype)
-    )
+    return Filter(record(count=0), np.ones(n_inputs), zeros(n_inputs), zeros(4, n_inputs), new_steps(1, n_inputs))
 
 
 @outline
-def clean(f: Filter, w: World, step: Record, restart: bool) -> None:
+def clean(f: Filter, w: World, steps: Steps, row: int, restart: bool) -> None:
     """Filter the step that follows the last one. What exceeds three times the noise is taken as real."""
-    out, restart = f.steps[0], restart or step.first
-    copy(step.before if restart else out.after, out.before)
+    step, out, before, after = steps.info[row], f.steps.info[0], f.steps.before[0], f.steps.after[0]
+    restart = restart or step.first
+    copy(steps.before[row] if restart else after, before)
     out.action, out.reward, out.terminated = step.action, step.reward, step.terminated
-    regress(w.smooth, w.scratch, out.before, step.action)
+    regress(w.smooth, w.scratch, before, step.action)
     f.info.count += 1
     for i in range(len(f.gains)):
-        surprise = difference(w.smooth.frame, i, step.after[i] - out.before[i], w.scratch.outputs[i])
+        surprise = difference(w.smooth.frame, i, steps.after[row, i] - before[i], w.scratch.outputs[i])
         usual = min(max(surprise, -3.0 * f.noise[i]), 3.0 * f.noise[i])
-        out.after[i] = step.after[i] - (1.0 - f.gains[i]) * usual
+        after[i] = steps.after[row, i] - (1.0 - f.gains[i]) * usual
         f.sums[SIZES, i] += min(abs(surprise), 30.0 * f.noise[i]) if f.noise[i] > 0.0 else abs(surprise)
         f.sums[SQUARES, i] += usual * usual
         f.sums[PRODUCTS, i] += 0.0 if restart else usual * f.sums[LAST, i]

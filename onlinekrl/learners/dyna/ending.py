@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.learners.dyna.experience import HIGH, LANDMARKS, LOW, Experience, draw, embed, is_wild, set_frame
+from onlinekrl.learners.dyna.experience import HIGH, LANDMARKS, LOW, Experience, any_row, embed, is_wild, set_frame
+from onlinekrl.learners.dyna.steps import draw
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
 from onlinekrl.native.random import uniform
@@ -36,7 +37,7 @@ def new_ending(n_inputs: int, size: int) -> Ending:
     return Ending(info, zeros(n_inputs, 2), zeros(n_inputs, 3), zeros(size + 1, size + 1), zeros(size + 1))
 
 
-@inline
+@outline
 def log_odds(c: Ending, x: Array) -> float:
     """Positive if x is more likely terminal than not."""
     z, total = c.scratch, 0.0
@@ -70,8 +71,8 @@ def _try_limit(c: Ending, e: Experience, i: int, side: int) -> tuple[int, float]
     axis, sign = e.survived.axes[i], 1.0 if side == HIGH else -1.0
     edge, count, nearest = axis.high if side == HIGH else axis.low, 0, np.inf
     for row in range(min(e.info.ends, LANDMARKS) if axis.period == 0.0 and axis.low < axis.high else 0):
-        excess = sign * (e.ends[row].after[i] - edge)
-        if excess > 0.0 and not _is_beyond(c, e.ends[row].after):
+        excess = sign * (e.ends.after[row, i] - edge)
+        if excess > 0.0 and not _is_beyond(c, e.ends.after[row]):
             count, nearest = count + 1, min(nearest, excess)
     return count, edge + 0.5 * sign * nearest
 
@@ -118,14 +119,15 @@ def study(c: Ending, e: Experience, rng: Array, lessons: int) -> None:
     if e.info.ends == 0:
         return
     for _ in range(lessons):
-        luck, end = uniform(rng), e.ends[draw(e.ends, e.info.ends, rng)]
+        luck, end = uniform(rng), draw(e.info.ends, LANDMARKS, rng)
         if luck < EMPHASIS:
-            c.info.missed += 0.01 * (1.0 - _learn(c, end.after, end.terminated) - c.info.missed)
+            c.info.missed += 0.01 * (1.0 - _learn(c, e.ends.after[end], True) - c.info.missed)
         elif luck < 2.0 * EMPHASIS:
-            _learn(c, end.before, not end.terminated)
+            _learn(c, e.ends.before[end], False)
         else:
-            step = e.steps[draw(e.steps, e.info.steps, rng)]
-            wrong = _learn(c, step.after, step.terminated) and not step.terminated
+            row = any_row(e, rng)
+            terminal = e.steps.info[row].terminated
+            wrong = _learn(c, e.steps.after[row], terminal) and not terminal
             c.info.imagined += 0.0005 * (wrong - c.info.imagined)
     by_limits = _fit_limits(c, e)
     by_regression = c.info.missed + c.info.imagined * e.info.steps / e.info.ends

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.kernels.scale import Scale, new_scale, observe, wrap
+from onlinekrl.kernels.nearest import VACANCY
+from onlinekrl.kernels.periodic import on_circle, wrap
+from onlinekrl.kernels.scale import Scale, new_scale, observe
+from onlinekrl.learners.dyna.steps import Steps, copy, draw, new_steps
 from onlinekrl.native.compiler import compiled, inline, outline
+from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array, Record, record, zeros
-from onlinekrl.native.random import below
 
 LANDMARKS = 64  # This many starting states, and as many terminal steps, are kept however old they are.
 WILD = 2.5  # Half-ranges from the middle beyond which a reading is not believed.
@@ -27,38 +30,28 @@ class Experience(NamedTuple):
     scale: Scale
     survived: Scale  # The range of the states that were not terminal.
     stops: Array  # (inputs, 2): the extremes that readings have hit exactly and repeatedly; otherwise infinities.
-    steps: Array  # Records. `first` marks one that does not continue the one before; `trust` is its weight in a fit.
+    steps: Steps
     starts: Array
-    ends: Array
+    ends: Steps
+    terminals: Array  # `ends.after`, as `kernels.nearest` searches it.
+    scratch: Array  # Their squared distances.
 
 
 def new_experience(n_inputs: int, periods: Array | None, size: int) -> Experience:
     """Room for `size` steps."""
-    states = [(name, float, (n_inputs,)) for name in ("before", "after")]
-    scalars = [("reward", float), ("trust", float), ("action", np.int64), ("terminated", bool), ("first", bool)]
-    step = np.dtype([*states, *scalars], align=True)
+    terminals = zeros(LANDMARKS // LANES, 1 + n_inputs, LANES)
+    terminals[:, VACANCY] = np.inf
     return Experience(
         record(steps=0, starts=0, ends=0, labels=n_inputs == 1, least_reward=np.inf, most_reward=-np.inf),
         new_scale(n_inputs, None, 0.5, periods),
         new_scale(n_inputs, None, 0.5, periods),
         np.tile([-np.inf, np.inf], (n_inputs, 1)),
-        zeros(size, dtype=step),
+        new_steps(size, n_inputs),
         zeros(LANDMARKS, n_inputs),
-        zeros(LANDMARKS, dtype=step),
+        new_steps(LANDMARKS, n_inputs),
+        terminals,
+        zeros(LANDMARKS // LANES, LANES),
     )
-
-
-@inline
-def copy(source: Array, target: Array) -> None:
-    """`target[...] = source`."""
-    for i in range(target.size):
-        target.flat[i] = source.flat[i]
-
-
-@inline
-def draw(ring: Array, count: int, rng: Array) -> int:
-    """The index of a random row of a ring to which `count` were added."""
-    return below(rng, min(count, len(ring)))
 
 
 @inline
@@ -90,25 +83,36 @@ def _note_stops(e: Experience, x: Array) -> None:
 @inline
 def write_stops(e: Experience, stops: Array) -> None:
     """`e.stops`, moved out to any terminal state beyond them: a goal reached only once has not confirmed its range."""
-    copy(e.stops, stops)
-    for row in range(min(e.info.ends, LANDMARKS)):
-        for i in range(len(stops)):
-            reading = e.ends[row].after[i]
+    for i in range(len(stops)):
+        copy(e.stops[i], stops[i])
+        for row in range(min(e.info.ends, LANDMARKS)):
+            reading = e.ends.after[row, i]
             stops[i, LOW], stops[i, HIGH] = min(stops[i, LOW], reading), max(stops[i, HIGH], reading)
+
+
+@outline
+def _write(
+    ring: Steps, row: int, x: Array, action: int, reward: float, y: Array, terminated: bool, first: bool
+) -> None:
+    copy(x, ring.before[row])
+    copy(y, ring.after[row])
+    info = ring.info[row]
+    info.action, info.reward, info.terminated, info.first, info.trust = action, reward, terminated, first, 1.0
 
 
 @outline
 def add_step(e: Experience, x: Array, action: int, reward: float, y: Array, terminated: bool, first: bool) -> None:
     """`action` led from x to y."""
-    info, step = e.info, e.steps[e.info.steps % len(e.steps)]
+    info = e.info
     _note_stops(e, y)
     observe(e.scale, y)
-    copy(x, step.before)
-    copy(y, step.after)
-    step.action, step.reward, step.terminated, step.first, step.trust = action, reward, terminated, first, 1.0
+    _write(e.steps, info.steps % len(e.steps.info), x, action, reward, y, terminated, first)
     info.steps, info.labels = info.steps + 1, info.labels and y[0] == np.rint(y[0])
     if terminated:
-        e.ends[info.ends % LANDMARKS] = step
+        row = info.ends % LANDMARKS
+        _write(e.ends, row, x, action, reward, y, terminated, first)
+        for i in range(1 + len(y)):
+            e.terminals[row // LANES, i, row % LANES] = y[i - 1] if i else 0.0
         info.ends += 1
     else:
         observe(e.survived, y)
@@ -116,12 +120,19 @@ def add_step(e: Experience, x: Array, action: int, reward: float, y: Array, term
 
 
 @compiled
-def add_log(e: Experience, log: Array) -> None:
-    """Add an array of records like `e.steps`."""
-    for step in log:
-        if step.first:
-            add_start(e, step.before)
-        add_step(e, step.before, step.action, step.reward, step.after, step.terminated, step.first)
+def add_log(e: Experience, log: Steps) -> None:
+    """Add recorded steps."""
+    for row in range(len(log.info)):
+        info, before, after = log.info[row], log.before[row], log.after[row]
+        if info.first:
+            add_start(e, before)
+        add_step(e, before, info.action, info.reward, after, info.terminated, info.first)
+
+
+@inline
+def any_row(e: Experience, rng: Array) -> int:
+    """A random row of `e.steps`."""
+    return draw(e.info.steps, len(e.steps.info), rng)
 
 
 def embedded_size(scale: Scale) -> int:
@@ -138,7 +149,7 @@ def set_frame(scale: Scale, frame: Array) -> None:
         frame[i, GAIN], frame[i, PERIOD] = axis.inverse_width, axis.period
 
 
-@inline
+@outline
 def embed(frame: Array, x: Array, z: Array) -> None:
     """Write x in a frame's coordinates. A periodic input becomes a point on a circle, so that nothing jumps."""
     extra = len(x)
@@ -146,8 +157,8 @@ def embed(frame: Array, x: Array, z: Array) -> None:
         period, offset = frame[i, PERIOD], x[i] - frame[i, MIDDLE]
         if period > 0.0:
             radius = max(frame[i, GAIN] * period / (2.0 * math.pi), 1.0) if frame[i, GAIN] > 0.0 else 0.0
-            angle = 2.0 * math.pi * offset / period
-            z[i], z[extra] = radius * math.sin(angle), radius * (1.0 - math.cos(angle)) - min(radius, 1.0)
+            cos, sin = on_circle(offset, period)
+            z[i], z[extra] = radius * sin, radius * (1.0 - cos) - min(radius, 1.0)
             extra += 1
         else:
             z[i] = min(max(offset * frame[i, GAIN], -1e6), 1e6)

@@ -12,9 +12,10 @@ from onlinekrl.kernels.dictionary import Dictionary
 from onlinekrl.kernels.options import build_dictionary
 from onlinekrl.learners.dyna import refitting, rules
 from onlinekrl.learners.dyna.experience import add_log, new_experience
+from onlinekrl.learners.dyna.steps import Steps
 from onlinekrl.learners.dyna.world import forecast
 from onlinekrl.learners.sarsa import learner as streaming
-from onlinekrl.learners.sarsa.rules import Sarsa, new_sarsa
+from onlinekrl.learners.sarsa.state import Sarsa, new_sarsa
 from onlinekrl.linear.table import new_table, value_weights
 from onlinekrl.native.compiler import compiled
 from onlinekrl.native.memory import Array
@@ -138,9 +139,9 @@ class KernelDyna(Controller):
         core.info["first"], core.planner.info["logged"], core.fit.info["phase"] = True, True, refitting.BEGIN
         core.info["credit"] = min(core.info["credit"], 0.0)
         if not self._info["in_episode"]:
-            core.x[:] = log["before"][0]
-        self._info["steps"] += len(log)
-        held = min(core.experience.info["steps"], len(core.experience.steps))
+            core.x[:] = log.before[0]
+        self._info["steps"] += len(data)
+        held = min(core.experience.info["steps"], len(core.experience.steps.info))
         settled = core.fit.info["fits"] + min(FITS_TO_SETTLE, 3 + SAMPLES_TO_SETTLE // held)
         while core.fit.info["fits"] < settled:
             _think(self._state.link, 0)
@@ -184,15 +185,15 @@ class KernelDyna(Controller):
         """A copy of the policy's weights, shaped (centres, actions), in the order of `centers`."""
         return value_weights(self._core.policy.table, self._core.dictionary)
 
-    def _as_log(self, data: Transitions) -> Array:
-        memory = self._core.experience.steps
+    def _as_log(self, data: Transitions) -> Steps:
+        memory = self._core.experience.steps.info
         self._check_transitions(data)
         if len(data) > len(memory):
             raise ValueError(
                 f"the data has {len(data):,} steps, but memory is {len(memory):,}: raise memory, or pass a part"
             )
         log = np.zeros(len(data), memory.dtype)
-        log["before"], log["after"], log["reward"] = data.obs, data.next_obs, data.rewards
+        log["reward"] = data.rewards
         log["action"], log["terminated"] = level_indices(np.asarray(self._declared), data.actions), data.terminated
         log["first"] = np.r_[True, (data.terminated | data.truncated)[:-1]]
-        return log
+        return Steps(log, data.obs.copy(), data.next_obs.copy())

@@ -8,10 +8,14 @@ from onlinekrl.kernels.scale import widen
 from onlinekrl.learners.dyna import rollout
 from onlinekrl.learners.dyna.atlas import visits
 from onlinekrl.learners.dyna.ending import Ending
-from onlinekrl.learners.dyna.experience import Experience, copy
+from onlinekrl.learners.dyna.experience import Experience
+from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import World, look_up
+from onlinekrl.learners.sarsa import algorithm
 from onlinekrl.learners.sarsa import rules as sarsa
-from onlinekrl.linear.table import raise_values
+from onlinekrl.learners.sarsa.defaults import bonus_height, horizon
+from onlinekrl.learners.sarsa.state import Sarsa
+from onlinekrl.linear.lazy import raise_values
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
 from onlinekrl.native.random import below, uniform
@@ -34,12 +38,12 @@ class Dreamer(NamedTuple):
     """
 
     info: Record
-    learner: sarsa.Sarsa
+    learner: Sarsa
     x: Array
     scratch: Array
 
 
-def new_dreamer(learner: sarsa.Sarsa, curious: bool) -> Dreamer:
+def new_dreamer(learner: Sarsa, curious: bool) -> Dreamer:
     """The explorer if `curious`, and otherwise the planner."""
     n_inputs = len(learner.port.scratch.obs)
     reach, length, from_here = (0.7, 150, 0.3) if curious else (0.38, 60, 0.1)
@@ -74,8 +78,8 @@ def mature(d: Dreamer, e: Experience) -> None:
     coarseness = planner.dictionary.scale.info.share / (planner.dictionary.scale.info.share + 0.08)
     planner.table.info.sharing, d.info.from_start = coarseness, 0.15 + 0.9 * coarseness**2
     if e.info.ends == 0:  # A constant added to the rewards then means nothing: size the bonus by their spread.
-        spread = (e.info.most_reward - e.info.least_reward) * sarsa.horizon(planner)
-        planner.info.optimism *= planner.info.loss_share * spread / sarsa.bonus_height(planner)
+        spread = (e.info.most_reward - e.info.least_reward) * horizon(planner)
+        planner.info.optimism *= planner.info.loss_share * spread / bonus_height(planner)
     else:  # The bonus is then sized by the return of an endless episode, far above what sets two policies apart.
         planner.info.optimism *= 0.1
 
@@ -85,7 +89,7 @@ def _raise_hope(d: Dreamer, e: Experience) -> None:
     """Values of 0 are optimistic only for costs, so a young planner's rise with the best reward."""
     planner = d.learner
     if e.info.most_reward > d.info.hope and planner.info.steps < YOUTH * AGE_UNIT and not d.info.curious:
-        raise_values(planner.table, planner.dictionary, (e.info.most_reward - d.info.hope) * sarsa.horizon(planner))
+        raise_values(planner.table, planner.dictionary, (e.info.most_reward - d.info.hope) * horizon(planner))
         d.info.hope = e.info.most_reward
 
 
@@ -115,10 +119,10 @@ def _value_when_lost(d: Dreamer, e: Experience) -> float:
 
     No update corrects an estimate out here, so it could feed on itself. It is held to what the rewards seen allow.
     """
-    estimates, horizon = d.learner.port.scratch.values, sarsa.horizon(d.learner)
+    estimates, endless = d.learner.port.scratch.values, horizon(d.learner)
     sarsa.values(d.learner, d.scratch, estimates)
     worst, best = rollout.endings(e)
-    low, high = min(e.info.least_reward * horizon, worst), max(e.info.most_reward * horizon, best)
+    low, high = min(e.info.least_reward * endless, worst), max(e.info.most_reward * endless, best)
     value = min(max(estimates[d.info.action], low), high)
     return value + CAUTION * (min(worst, value) - value)
 
@@ -135,7 +139,7 @@ def practise(d: Dreamer, e: Experience, w: World, c: Ending, here: Array, steps:
             if look_up(w, d.x) > info.reach:
                 continue
             rollout.show(e, w, rng, d.x, d.scratch)
-            info.action, info.left = sarsa.begin(d.learner, d.scratch), info.length
+            info.action, info.left = algorithm.begin(d.learner, d.scratch), info.length
             _raise_hope(d, e)
             if info.logged:
                 info.action = below(rng, len(d.learner.port.scratch.values))
@@ -149,4 +153,4 @@ def practise(d: Dreamer, e: Experience, w: World, c: Ending, here: Array, steps:
         elif lost:
             reward = _value_when_lost(d, e)
         info.left = 0 if terminated or lost else info.left - 1
-        info.action = sarsa.advance(d.learner, d.scratch, reward, terminated or lost, info.left == 0, info.action)
+        info.action = algorithm.advance(d.learner, d.scratch, reward, terminated or lost, info.left == 0, info.action)

@@ -7,7 +7,8 @@ residual, and gathers what the next fit needs. The draft then replaces the model
 import math
 from typing import NamedTuple
 
-from onlinekrl.kernels.dictionary import COORDINATES, locate
+from onlinekrl.kernels.dictionary import COORDINATES
+from onlinekrl.kernels.features import locate
 from onlinekrl.kernels.growth import admit, clear
 from onlinekrl.learners.dyna import atlas, denoising, evidence
 from onlinekrl.learners.dyna.experience import (
@@ -16,22 +17,21 @@ from onlinekrl.learners.dyna.experience import (
     LOW,
     PERIOD,
     Experience,
-    copy,
+    any_row,
     difference,
-    draw,
     embed,
     is_wild,
     set_frame,
     write_stops,
 )
 from onlinekrl.learners.dyna.seams import mark_seams
+from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import CENTERS, World, new_world
 from onlinekrl.linear import rls
 from onlinekrl.native.compiler import inline, outline
-from onlinekrl.native.copying import overwrite
 from onlinekrl.native.lanes import LANES, load, store
 from onlinekrl.native.memory import Array, Record, record, zeros
-from onlinekrl.native.pointers import fetch
+from onlinekrl.native.pointers import overwrite
 
 CANDIDATES = 12  # For each centre.
 ATTRACTION = 3e-6  # The weight of a sample of `_write_attraction`, beside 1 for a real one.
@@ -86,7 +86,7 @@ def _choose_center(f: Fit, e: Experience, rng: Array) -> None:
     """The farthest from the centres so far of a few recorded states."""
     basis, z, kernels, farthest = f.draft.smooth.basis, f.draft.scratch.z, f.draft.scratch.kernels, 0.0
     for _ in range(CANDIDATES):
-        embed(f.draft.smooth.frame, e.steps[draw(e.steps, e.info.steps, rng)].before, z)
+        embed(f.draft.smooth.frame, e.steps.before[any_row(e, rng)], z)
         locate(basis, z, kernels)
         if kernels.info.distance2 > farthest and not is_wild(z):
             farthest = kernels.info.distance2
@@ -116,7 +116,7 @@ def _write_regressors(f: Fit, action: int) -> None:
 
 
 @inline
-def _write_targets(f: Fit, step: Record) -> None:
+def _write_targets(f: Fit, step: Record, before: Array, after: Array) -> None:
     """A step that hit a stop gives only a bound on the change, and a terminal one no usual reward.
 
     Where the target is unknown it is the prediction, which teaches nothing.
@@ -124,23 +124,24 @@ def _write_targets(f: Fit, step: Record) -> None:
     smooth, r, y, predicted = f.draft.smooth, f.scratch.regressors, f.scratch.targets, f.solver.error
     rls.predict(f.solver, r, len(r), predicted)
     for i in range(len(smooth.frame)):
-        y[i] = difference(smooth.frame, i, step.after[i], step.before[i]) if smooth.frame[i, GAIN] > 0.0 else 0.0
-        if step.after[i] == smooth.stops[i, LOW]:
+        y[i] = difference(smooth.frame, i, after[i], before[i]) if smooth.frame[i, GAIN] > 0.0 else 0.0
+        if after[i] == smooth.stops[i, LOW]:
             y[i] = min(y[i], predicted[i])
-        elif step.after[i] == smooth.stops[i, HIGH]:
+        elif after[i] == smooth.stops[i, HIGH]:
             y[i] = max(y[i], predicted[i])
     y[-1] = predicted[-1] if step.terminated else step.reward - f.draft.info.usual_reward
 
 
 @inline
-def _write_sample(f: Fit, step: Record) -> bool:
-    """Returns False if one of the step's readings is wild."""
-    embed(f.draft.smooth.frame, step.after, f.draft.scratch.z)
-    embed(f.draft.smooth.frame, step.before, f.scratch.z)
+def _write_sample(f: Fit) -> bool:
+    """From the step last cleaned. Returns False if one of its readings is wild."""
+    step, before, after = f.filter.steps.info[0], f.filter.steps.before[0], f.filter.steps.after[0]
+    embed(f.draft.smooth.frame, after, f.draft.scratch.z)
+    embed(f.draft.smooth.frame, before, f.scratch.z)
     if is_wild(f.scratch.z) or is_wild(f.draft.scratch.z):
         return False
     _write_regressors(f, step.action)
-    _write_targets(f, step)
+    _write_targets(f, step, before, after)
     return True
 
 
@@ -151,7 +152,7 @@ def _attraction(f: Fit, now: int) -> tuple[int, float]:
     return now // stride % len(f.filter.gains), ATTRACTION * stride * (now % stride == 0)
 
 
-@inline
+@outline
 def _write_attraction(f: Fit, action: int, i: int) -> bool:
     """Turn the sample into one that says, of the same state, that the next one and the reward do not depend on input i.
 
@@ -222,7 +223,7 @@ def _finish(f: Fit, e: Experience, world: World) -> None:
         f.draft.realism[i] = f.filter.gains[i]
         f.draft.blur[i] = f.filter.noise[i] * math.sqrt(3.0 * (1.0 - f.filter.gains[i]))
     if f.draft.atlas.cells.info.count:
-        overwrite(fetch(f.draft), fetch(world))
+        overwrite(f.draft, world)
         world.info.ready = True
     if not e.info.labels:
         denoising.retune(f.filter)
@@ -232,7 +233,7 @@ def _finish(f: Fit, e: Experience, world: World) -> None:
 @outline
 def work(f: Fit, e: Experience, world: World, rng: Array, units: int) -> None:
     """Carry the fit forward by `units` centres or steps, or to its end. A finished fit is written to `world`."""
-    info, oldest = f.info, max(e.info.steps - len(e.steps), 0)
+    info, oldest = f.info, max(e.info.steps - len(e.steps.info), 0)
     for _ in range(units):
         if info.phase == BEGIN:
             _begin(f, e)
@@ -244,14 +245,15 @@ def work(f: Fit, e: Experience, world: World, rng: Array, units: int) -> None:
                 info.phase, info.cursor = SOLVE, 0
         elif info.cursor < e.info.steps:
             now = max(info.cursor, oldest)
-            row, info.cursor = now % len(e.steps), now + 1
-            denoising.clean(f.filter, world, e.steps[row], now == oldest)
-            if not _write_sample(f, f.filter.steps[0]):
+            row, info.cursor = now % len(e.steps.info), now + 1
+            step = e.steps.info[row]
+            denoising.clean(f.filter, world, e.steps, row, now == oldest)
+            if not _write_sample(f):
                 continue
             if info.phase == SOLVE:
-                _solve(f, e.steps[row], now)
+                _solve(f, step, now)
             else:
-                _review(f, e.steps[row], row, now)
+                _review(f, step, row, now)
         elif info.phase == SOLVE:
             evidence.update_priors(f.evidence, f.solver)
             info.phase, info.cursor, info.solved = REVIEW, 0, e.info.steps

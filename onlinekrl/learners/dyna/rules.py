@@ -13,13 +13,17 @@ import numpy as np
 from onlinekrl.agent.exploration import best, epsilon_greedy
 from onlinekrl.agent.protocol import NOT_APPLIED, RULES, Port, Rules
 from onlinekrl.kernels.dictionary import Dictionary
-from onlinekrl.kernels.scale import covers, leaves_constant, wrap
+from onlinekrl.kernels.periodic import wrap
+from onlinekrl.kernels.scale import covers, leaves_constant
 from onlinekrl.learners.dyna import ending, refitting, trials, turns
-from onlinekrl.learners.dyna.experience import GAIN, PERIOD, Experience, add_start, add_step, copy, is_clueless
+from onlinekrl.learners.dyna.experience import GAIN, PERIOD, Experience, add_start, add_step, is_clueless
 from onlinekrl.learners.dyna.planning import Dreamer, mature, new_dreamer, practise
+from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import World, look_up, move, new_world, regress
+from onlinekrl.learners.sarsa import algorithm
 from onlinekrl.learners.sarsa import rules as sarsa
-from onlinekrl.native.compiler import inline, outline
+from onlinekrl.learners.sarsa.state import Sarsa
+from onlinekrl.native.compiler import allocating, inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 FIT_SHARE, STUDY_SHARE = 0.065, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
@@ -45,12 +49,12 @@ class Dyna(NamedTuple):
     ending: ending.Ending
     planner: Dreamer
     explorer: Dreamer
-    direct: sarsa.Sarsa
+    direct: Sarsa
     trial: trials.Trial
     scratch: Array
 
     @property
-    def policy(self) -> sarsa.Sarsa:
+    def policy(self) -> Sarsa:
         """The learner whose greedy action is this one's."""
         if self.info["doubted"]:
             return self.direct
@@ -62,7 +66,7 @@ class Dyna(NamedTuple):
         return self.policy.dictionary
 
 
-def new_dyna(port: Port, e: Experience, learners: list[sarsa.Sarsa], planning: int, curiosity: float) -> Dyna:
+def new_dyna(port: Port, e: Experience, learners: list[Sarsa], planning: int, curiosity: float) -> Dyna:
     """`planning` imagined steps follow each real one. `curiosity` multiplies the explorer's share of the real ones."""
     planner, champion, explorer, direct = learners
     n_inputs, n_actions = len(port.scratch.obs), len(port.scratch.values)
@@ -117,7 +121,7 @@ def think(s: Dyna, steps: int) -> None:
 
 
 @inline
-def _policy(s: Dyna) -> sarsa.Sarsa:
+def _policy(s: Dyna) -> Sarsa:
     if s.info.doubted:
         return s.direct
     return s.trial.champion if s.trial.info.crowned else s.planner.learner
@@ -147,7 +151,7 @@ def _judge_model(s: Dyna) -> None:
 
 
 @inline
-def _driver(s: Dyna) -> sarsa.Sarsa:
+def _driver(s: Dyna) -> Sarsa:
     """The learner that acts. Outside the ranges that the champion practised in, only the planner can know better."""
     if s.info.exploring:
         return s.explorer.learner
@@ -156,7 +160,7 @@ def _driver(s: Dyna) -> sarsa.Sarsa:
     return planner if strange and planner.info.steps > 0 and not s.info.doubted else policy
 
 
-@inline
+@outline
 def _choose(s: Dyna) -> int:
     if s.info.doubted and s.info.curiosity > 0.0:
         s.info.action = s.direct.info.action
@@ -195,7 +199,7 @@ def begin(s: Dyna, x: Array) -> int:
     """Note where episodes start, and pass the turn."""
     add_start(s.experience, x)
     copy(x, s.x)
-    sarsa.begin(s.direct, x)
+    algorithm.begin(s.direct, x)
     s.info.first, s.info.lasted = True, 0
     turns.next_turn(s.info, s.experience)
     return _choose(s)
@@ -207,7 +211,7 @@ def advance(s: Dyna, x: Array, reward: float, terminated: bool, truncated: bool,
     taken = s.info.action if applied == NOT_APPLIED else applied
     _test(s, taken, reward, x, terminated)
     add_step(s.experience, s.x, taken, reward, x, terminated, s.info.first)
-    sarsa.advance(s.direct, x, reward, terminated, truncated, taken)
+    algorithm.advance(s.direct, x, reward, terminated, truncated, taken)
     _judge_model(s)
     s.info.first, s.info.lasted = False, s.info.lasted + 1
     if truncated or s.trial.info.time_limit:
@@ -225,10 +229,10 @@ def greedy(s: Dyna, x: Array) -> int:
     return sarsa.greedy(_policy(s), x)
 
 
-@inline
-def screen(s: Dyna, batch: Array, choices: Array) -> None:
-    """`greedy` for the rows that have a clear winner."""
-    sarsa.screen(_policy(s), batch, choices)
+@allocating
+def greedy_batch(s: Dyna, batch: Array, choices: Array) -> bool:
+    """`greedy` for each row."""
+    return sarsa.greedy_batch(_policy(s), batch, choices)
 
 
 @inline
@@ -244,4 +248,4 @@ def novelty(s: Dyna, x: Array) -> float:
     return np.inf if leaves_constant(s.experience.scale, x) else math.sqrt(s.world.atlas.scratch.info.distance2)
 
 
-RULES[Dyna] = Rules(begin, advance, greedy, values, novelty, idle=think, screen=screen)
+RULES[Dyna] = Rules(begin, advance, greedy, values, novelty, idle=think, greedy_batch=greedy_batch)

@@ -14,10 +14,10 @@ SMALL, LEAP, WILD = 0.5, 1.5, 2.2  # Sizes of a change, in half-ranges.
 @inline
 def _period(e: Experience, i: int, gain: float) -> float:
     """That of input i, or 0. A leap falls short of it by one step's motion, taken as that of the step before."""
-    count, small, middling, leaps, lengths, last = min(e.info.steps, len(e.steps), WINDOW), 0, 0, 0, 0.0, 0.0
+    count, small, middling, leaps, lengths, last = min(e.info.steps, len(e.steps.info), WINDOW), 0, 0, 0, 0.0, 0.0
     for now in range(e.info.steps - count, e.info.steps):
-        step = e.steps[now % len(e.steps)]
-        size = abs(step.after[i] - step.before[i]) * gain
+        row = now % len(e.steps.info)
+        size = abs(e.steps.after[row, i] - e.steps.before[row, i]) * gain
         small, middling = small + (0.0 < size <= SMALL), middling + (SMALL < size <= LEAP)
         if LEAP < size < WILD:
             leaps, lengths = leaps + 1, lengths + size + last

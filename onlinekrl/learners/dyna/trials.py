@@ -9,17 +9,19 @@ import math
 from typing import NamedTuple
 
 from onlinekrl.learners.dyna import rollout
-from onlinekrl.learners.dyna.atlas import precedent
+from onlinekrl.learners.dyna.atlas import take_precedent
 from onlinekrl.learners.dyna.ending import Ending
-from onlinekrl.learners.dyna.experience import Experience, copy
+from onlinekrl.learners.dyna.experience import Experience
 from onlinekrl.learners.dyna.planning import Dreamer, start_afresh
+from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import World, look_up
 from onlinekrl.learners.sarsa import rules as sarsa
-from onlinekrl.linear.table import end_trace
+from onlinekrl.learners.sarsa.defaults import horizon
+from onlinekrl.learners.sarsa.state import Sarsa
+from onlinekrl.linear.lazy import end_trace
 from onlinekrl.native.compiler import inline, outline
-from onlinekrl.native.copying import overwrite
 from onlinekrl.native.memory import Array, Record, record, zeros
-from onlinekrl.native.pointers import fetch
+from onlinekrl.native.pointers import overwrite
 from onlinekrl.native.random import uniform
 
 FIRST = 30_000  # The planner's steps before the first trial of each life. The first of all is a walkover.
@@ -40,13 +42,13 @@ class Trial(NamedTuple):
     """
 
     info: Record
-    champion: sarsa.Sarsa
+    champion: Sarsa
     start: Array
     x: Array
     scratch: Array
 
 
-def new_trial(champion: sarsa.Sarsa) -> Trial:
+def new_trial(champion: Sarsa) -> Trial:
     """`champion` is a learner of the planner's shape. It is of no use until `info.crowned`."""
     n_inputs = len(champion.port.scratch.obs)
     tally = {"pairs": 0, "total": 0.0, "squares": 0.0, "played": 0}
@@ -79,8 +81,8 @@ def new_life(t: Trial, d: Dreamer) -> None:
 def _conclude(t: Trial, d: Dreamer, won: bool) -> None:
     info, planner = t.info, d.learner
     if won:
-        overwrite(fetch(planner.dictionary), fetch(t.champion.dictionary))
-        overwrite(fetch(planner.table), fetch(t.champion.table))
+        overwrite(planner.dictionary, t.champion.dictionary)
+        overwrite(planner.table, t.champion.table)
         end_trace(t.champion.table, t.champion.dictionary)
         info.crowned, t.champion.info.steps = True, planner.info.steps
         info.peak = planner.info.steps if info.total > 0.0 else info.peak
@@ -100,7 +102,7 @@ def _score_pair(t: Trial, d: Dreamer) -> None:
 
 
 @inline
-def _begin_episode(t: Trial, e: Experience, w: World, planner: sarsa.Sarsa) -> None:
+def _begin_episode(t: Trial, e: Experience, w: World, planner: Sarsa) -> None:
     """Most pairs begin where real episodes did, once there have been several. None lasts over five horizons."""
     info, rng = t.info, planner.port.rng
     if not info.defending:
@@ -110,7 +112,7 @@ def _begin_episode(t: Trial, e: Experience, w: World, planner: sarsa.Sarsa) -> N
             rollout.recall_state(e, w, rng, t.start)
     copy(t.start, t.x)
     look_up(w, t.x)
-    longest = int(5.0 * sarsa.horizon(planner))
+    longest = int(5.0 * horizon(planner))
     info.left, info.stake = min(info.time_limit or longest, longest), -1.0 if info.defending else 1.0
 
 
@@ -132,7 +134,7 @@ def play(t: Trial, d: Dreamer, e: Experience, w: World, c: Ending, steps: int) -
         if not ended and look_up(w, t.x) > d.info.reach:
             info.lead += info.stake * RISK * min(rollout.endings(e)[0], info.left * e.info.least_reward)
             info.stake *= 1.0 - RISK
-            copy(e.steps[precedent(w.atlas, action)].before, t.x)
+            copy(e.steps.before[take_precedent(w.atlas, action)], t.x)
             look_up(w, t.x)
         if ended or info.left == 0:
             info.left, info.defending = 0, not info.defending

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.kernels.dictionary import Dictionary, Features, locate, new_dictionary, new_features
-from onlinekrl.kernels.scale import new_scale, wrap
-from onlinekrl.learners.dyna.atlas import Atlas, find, new_atlas, precedent
-from onlinekrl.learners.dyna.experience import GAIN, HIGH, LOW, MIDDLE, PERIOD, Experience, copy, embed, embedded_size
+from onlinekrl.kernels.dictionary import Dictionary, new_dictionary
+from onlinekrl.kernels.features import Features, locate, new_features
+from onlinekrl.kernels.periodic import wrap
+from onlinekrl.kernels.scale import new_scale
+from onlinekrl.learners.dyna.atlas import Atlas, find, new_atlas, take_precedent
+from onlinekrl.learners.dyna.experience import GAIN, HIGH, LOW, MIDDLE, PERIOD, Experience, embed, embedded_size
+from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.native.compiler import compiled, inline, outline
 from onlinekrl.native.lanes import LANES, fma, load, splat, total
 from onlinekrl.native.memory import Array, Record, record, zeros
@@ -30,7 +33,7 @@ class Regression(NamedTuple):
     weights: Array  # (actions, outputs, blocks, LANES)
 
 
-class Work(NamedTuple):
+class Query(NamedTuple):
     """What is known of the state last seen."""
 
     z: Array
@@ -48,12 +51,12 @@ class World(NamedTuple):
     terminal: Array
     realism: Array  # (outputs,): the share of a residual that is replayed; less than 1 where sensor noise adds to it.
     blur: Array  # (inputs,): the half-width of uniform noise as strong as each sensor's.
-    scratch: Work
+    scratch: Query
 
 
 def new_world(e: Experience, n_actions: int) -> World:
     """A model that predicts no change."""
-    size, outputs, memory = embedded_size(e.scale), len(e.stops) + 1, len(e.steps)
+    size, outputs, memory = embedded_size(e.scale), len(e.stops) + 1, len(e.steps.info)
     basis = new_dictionary(new_scale(size, np.ones(size), 1.0, None), CENTERS, 1e-6, 0.0, normalize=False, packed=True)
     linear, weights = zeros(n_actions, outputs, 1 + size), zeros(n_actions, outputs, len(basis.centers), LANES)
     return World(
@@ -64,12 +67,12 @@ def new_world(e: Experience, n_actions: int) -> World:
         zeros(memory, dtype=bool),
         np.ones(outputs),
         zeros(outputs - 1),
-        Work(zeros(size), new_features(basis), zeros(outputs)),
+        Query(zeros(size), new_features(basis), zeros(outputs)),
     )
 
 
 @outline
-def regress(r: Regression, work: Work, x: Array, action: int) -> None:
+def regress(r: Regression, work: Query, x: Array, action: int) -> None:
     """Write the smooth part of the outputs to `work.outputs`. The reward's is relative to the usual one."""
     z, f = work.z, work.kernels
     embed(r.frame, x, z)
@@ -106,7 +109,7 @@ def imagine(w: World, x: Array, action: int, least: float) -> tuple[float, int]:
     An input's residual is left out if it is under `least` half-ranges.
     """
     regress(w.smooth, w.scratch, x, action)
-    row, outputs = precedent(w.atlas, action), w.scratch.outputs
+    row, outputs = take_precedent(w.atlas, action), w.scratch.outputs
     for output in range(len(outputs) - w.terminal[row]):
         residual = w.realism[output] * w.residuals[row, output]
         if output == len(x) or abs(residual) * w.smooth.frame[output, GAIN] >= least:
@@ -116,7 +119,7 @@ def imagine(w: World, x: Array, action: int, least: float) -> tuple[float, int]:
 
 
 @compiled
-def forecast(r: Regression, work: Work, actions: Array, path: Array) -> None:
+def forecast(r: Regression, work: Query, actions: Array, path: Array) -> None:
     """Fill the rows of `path` after its first with the states that the regression expects."""
     for t in range(len(actions)):
         regress(r, work, path[t], actions[t])

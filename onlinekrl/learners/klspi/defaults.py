@@ -5,17 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinekrl.kernels.periodic import wrap_columns
 from onlinekrl.native.memory import Array
 
 POOL = 3000
 _TRIMMED = 0.002  # The share of samples, at each end of an input, that cannot stretch its width.
 _GOLDEN = (math.sqrt(5.0) - 1.0) / 2.0
-
-
-def _wrapped(gaps: Array, period: Array) -> Array:
-    if not period.any():
-        return gaps
-    return gaps - period * np.rint(gaps / np.where(period > 0.0, period, np.inf))
 
 
 def pool(obs: Array, next_obs: Array, period: Array, size: int) -> Array:
@@ -24,7 +19,7 @@ def pool(obs: Array, next_obs: Array, period: Array, size: int) -> Array:
     n = len(obs)
     if n <= size:
         return np.arange(n)
-    steps = np.abs(_wrapped(next_obs - obs, period))
+    steps = np.abs(wrap_columns(next_obs - obs, period))
     totals = np.ones(n) @ steps
     travel = np.minimum(steps @ np.divide(1.0, totals, out=np.zeros_like(totals), where=totals > 0.0), 1.0 / 200)
     weight = np.cumsum(travel + (travel.mean() or 1.0))
@@ -47,7 +42,7 @@ def measure(obs: Array, actions: Array, next_obs: Array, period: Array) -> Scale
     middle = np.sort(obs, axis=0)[len(obs) // 2]
     for i in np.flatnonzero(period):
         middle[i] = np.angle(np.exp(1j * turns[i] * obs[:, i]).sum()) / turns[i]
-    here, moves = _wrapped(obs - middle, period), _wrapped(next_obs - obs, period)
+    here, moves = wrap_columns(obs - middle, period), wrap_columns(next_obs - obs, period)
     here, moves = _trimmed(here), _trimmed(moves)
     spread, move = here.std(axis=0), (moves * moves).mean(axis=0)
     varies = spread > 1e-11 * np.abs(middle) + 1e-150

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.kernels import ald
-from onlinekrl.kernels.expansion import Axes, embed_all, n_coordinates, new_axes
-from onlinekrl.kernels.mercer import Kernel, KernelBasis, KernelFunction, chunks
+from onlinekrl.kernels.expansion import Axes, embed_all, n_coordinates, nearest_all, new_axes, pack
+from onlinekrl.kernels.mercer import Kernel, KernelBasis, KernelFunction
 from onlinekrl.learners.klspi import defaults, glitches
-from onlinekrl.learners.klspi.iteration import FitResult, Iterate, policy_iteration
+from onlinekrl.learners.klspi.iteration import Iterate, policy_iteration
+from onlinekrl.learners.klspi.result import FitResult
 from onlinekrl.linear.lstd import BlockEvaluator, Evaluator, JointEvaluator, Progress, Samples, lstd
 from onlinekrl.native.memory import Array
 from onlinekrl.task.columns import Columns
@@ -36,7 +37,7 @@ class Settings:
 
 
 class Solution(NamedTuple):
-    """A value function, as `core.expansion` defines it."""
+    """A value function, as `kernels.expansion` defines it."""
 
     axes: Axes
     states: Array  # (centres, inputs)
@@ -98,8 +99,8 @@ class Problem:
         A place is an action and a nearest centre. Forgetting by age alone would leave a good regulator nothing but
         its set point, and its next fit would not know the way back there.
         """
-        samples, kernel = self._samples, self._settings.kernel
-        nearest = np.concatenate([kernel(part, centers).argmax(axis=1) for part in chunks(samples.points)])
+        samples, nearest = self._samples, np.empty(len(self._samples.points), np.int64)
+        nearest_all(samples.points, pack(centers), nearest)
         places = samples.actions * len(centers) + nearest
         order = np.argsort(places, kind="stable")
         newer = np.empty(len(order), np.intp)  # For each row, the count of later ones in its place.

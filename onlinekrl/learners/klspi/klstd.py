@@ -9,9 +9,9 @@ from onlinekrl.agent.base import arguments
 from onlinekrl.agent.protocol import VALUES
 from onlinekrl.kernels.mercer import KernelFunction
 from onlinekrl.learners.klspi.fitting import Problem
-from onlinekrl.learners.klspi.iteration import FitResult
 from onlinekrl.learners.klspi.least_squares import LeastSquares
-from onlinekrl.linear.lstd import Progress
+from onlinekrl.learners.klspi.result import FitResult
+from onlinekrl.linear.lstd import Progress, trace
 from onlinekrl.native.memory import Array
 from onlinekrl.task.columns import Columns
 from onlinekrl.transitions import Transitions
@@ -48,6 +48,7 @@ class KLSTD(LeastSquares):
         self._lam = checks.number("lam", lam, 0.0, 1.0)
         self._build(options, np.arange(1), prior="mean")
         self._choices = [None]
+        trace(np.zeros((1, 1)), np.zeros(1), np.zeros(1))  # Compiled now, so that no refit has to.
 
     def values(self, obs: Any) -> Any:
         """The predicted return: a number for one observation, an array for a batch."""

@@ -13,8 +13,9 @@ from onlinekrl.kernels.mercer import Kernel, KernelFunction
 from onlinekrl.learners.klspi import rules as klspi
 from onlinekrl.learners.klspi.defaults import pool
 from onlinekrl.learners.klspi.fitting import Problem, Solution
-from onlinekrl.learners.klspi.iteration import MAX_ITERATIONS, FitResult, conclude
+from onlinekrl.learners.klspi.iteration import MAX_ITERATIONS
 from onlinekrl.learners.klspi.least_squares import LONGEST_WAIT, LeastSquares
+from onlinekrl.learners.klspi.result import FitResult, conclude
 from onlinekrl.linear.lstd import Progress
 from onlinekrl.native.memory import Array
 from onlinekrl.task.actions import declare_levels, level_indices

@@ -13,7 +13,7 @@ from onlinekrl.kernels import expansion
 from onlinekrl.kernels.mercer import Kernel
 from onlinekrl.learners.klspi import rules as klspi
 from onlinekrl.learners.klspi.fitting import Settings, Solution
-from onlinekrl.learners.klspi.iteration import FitResult
+from onlinekrl.learners.klspi.result import FitResult
 from onlinekrl.linear.lstd import MAX_WEIGHTS, Progress
 from onlinekrl.native.callback import listen
 from onlinekrl.native.memory import Array, saved_arrays

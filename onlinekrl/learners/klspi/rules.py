@@ -7,23 +7,22 @@ import numpy as np
 
 from onlinekrl.agent.exploration import best, epsilon_greedy
 from onlinekrl.agent.protocol import NOT_APPLIED, RULES, Port, Rules
+from onlinekrl.kernels import batches
 from onlinekrl.kernels.expansion import (
     CUSTOM,
+    FALLOFF,
     GAUSSIAN,
     Axes,
     embed,
     kernel_row,
-    kernel_sum,
     n_coordinates,
     new_axes,
-    squared_distance,
     weigh,
 )
-from onlinekrl.kernels.screening import copy_centers, decide, new_sketch
-from onlinekrl.native import lanes
+from onlinekrl.kernels.nearest import measure
 from onlinekrl.native.callback import call_back
 from onlinekrl.native.compiler import allocating, inline, outline
-from onlinekrl.native.lanes import LANES, Lanes, load, splat
+from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array, Record, record, zeros
 from onlinekrl.native.random import below, uniform
 from onlinekrl.task.columns import Columns
@@ -34,7 +33,7 @@ _PERSISTENCE = 0.9
 
 
 class Fitted(NamedTuple):
-    """The value function of `core.expansion`, with room for a full dictionary."""
+    """The value function of `kernels.expansion`, with room for a full dictionary."""
 
     axes: Axes
     states: Array  # (capacity, inputs): the centres in the user's units.
@@ -50,7 +49,7 @@ class Pending(NamedTuple):
     values: Array
 
 
-class Work(NamedTuple):
+class Observed(NamedTuple):
     """What is known of the state just observed."""
 
     point: Array
@@ -67,7 +66,7 @@ class Collector(NamedTuple):
     fitted: Fitted
     memory: Columns  # A ring of the latest transitions. The next goes to row `info.stored % len(rewards)`.
     pending: Pending
-    scratch: Work
+    scratch: Observed
 
 
 def new_collector(port: Port, kind: int, period: Array, capacity: int, memory: int) -> Collector:
@@ -94,7 +93,7 @@ def new_collector(port: Port, kind: int, period: Array, capacity: int, memory: i
     obs, next_obs = zeros(memory, n_inputs), zeros(memory, n_inputs)
     terminated, truncated = zeros(memory, dtype=np.bool_), zeros(memory, dtype=np.bool_)
     ring = Columns(obs, zeros(memory, dtype=np.int16), zeros(memory), next_obs, terminated, truncated)
-    work = Work(zeros(size), zeros(blocks, LANES), zeros(n_actions), zeros(n_actions))
+    work = Observed(zeros(size), zeros(blocks, LANES), zeros(n_actions), zeros(n_actions))
     return Collector(port, info, fitted, ring, Pending(zeros(n_inputs), zeros(n_actions)), work)
 
 
@@ -106,14 +105,11 @@ def _evaluate(s: Collector, x: Array) -> None:
     """
     fitted, work, blocks = s.fitted, s.scratch, s.info.blocks
     excess = embed(fitted.axes, x, work.point)
-    if s.info.kind != CUSTOM and len(work.scores) == 1:
-        work.scores[0] = kernel_sum(s.info.kind, work.point, fitted.centers, blocks, fitted.weights)
-    else:
-        if s.info.kind != CUSTOM:
-            kernel_row(s.info.kind, work.point, fitted.centers, blocks, work.row)
-        elif blocks:
-            call_back(s.port.rng, KERNEL)
-        weigh(work.row, fitted.weights, blocks, work.scores)
+    if s.info.kind != CUSTOM:
+        kernel_row(s.info.kind, work.point, fitted.centers, blocks, work.row)
+    elif blocks:
+        call_back(s.port.rng, KERNEL)
+    weigh(work.row, fitted.weights, blocks, work.scores)
     fade = math.exp(-0.5 * excess) if excess > 0.0 else 1.0
     for action in range(len(work.values)):
         work.values[action] = fitted.prior[action] + fade * work.scores[action]
@@ -200,33 +196,33 @@ def greedy(s: Collector, x: Array) -> int:
     return best(s.scratch.scores)
 
 
-@inline
-def _block_weights(weights: Array, block: int, action: int) -> tuple[Lanes, Lanes]:
-    return load(weights, (action, block)), splat(0.0)
-
-
 @allocating
-def screen(s: Collector, batch: Array, choices: Array) -> None:
-    """`greedy` on Gaussian kernels, for the rows that have a clear winner."""
-    if s.info.kind != GAUSSIAN or not s.info.has_policy or not s.info.blocks:
-        return
+def greedy_batch(s: Collector, batch: Array, choices: Array) -> bool:
+    """`greedy` for each row, on Gaussian kernels."""
+    if s.info.kind != GAUSSIAN or not s.info.has_policy:
+        return False
     fitted, points = s.fitted, np.empty((len(batch), len(s.scratch.point)))
     for row in range(len(batch)):
         embed(fitted.axes, batch[row], points[row])
-    sketch = new_sketch(s.info.blocks, points[0], len(fitted.prior))
-    for action in range(len(fitted.prior)):
-        sketch.priors[action] = fitted.prior[action] - fitted.prior[0]
-    copy_centers(sketch, fitted.centers, 0)
-    decide(sketch, _block_weights, fitted.weights, math.inf, False, points, choices)
+    weights, scores = fitted.weights.reshape(len(fitted.prior), -1), batches.new_columns(len(fitted.prior), len(batch))
+    if not batches.blend(
+        fitted.centers[: s.info.blocks], None, False, FALLOFF, weights, batches.as_columns(points), scores
+    ):
+        return False
+    for action in range(len(scores)):
+        lead = fitted.prior[action] - fitted.prior[0]
+        for row in range(len(batch)):
+            scores[action, row] += lead
+    batches.write_best(scores, choices)
+    return True
 
 
 @inline
 def novelty(s: Collector, x: Array) -> float:
     """The distance to the nearest centre, in widths, by way of the limits of the data."""
-    excess, nearest = embed(s.fitted.axes, x, s.scratch.point), math.inf
-    for block in range(s.info.blocks):
-        nearest = min(nearest, lanes.smallest(squared_distance(s.scratch.point, s.fitted.centers, block)))
-    return math.sqrt(nearest + excess)
+    work = s.scratch
+    excess = embed(s.fitted.axes, x, work.point)
+    return math.sqrt(measure(work.point, s.fitted.centers, None, False, None, s.info.blocks, work.row) + excess)
 
 
-RULES[Collector] = Rules(begin, advance, greedy, values, novelty, screen=screen)
+RULES[Collector] = Rules(begin, advance, greedy, values, novelty, greedy_batch=greedy_batch)

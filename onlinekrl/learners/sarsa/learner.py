@@ -10,7 +10,8 @@ from onlinekrl.agent.base import Controller, Learner, arguments
 from onlinekrl.agent.protocol import VALUES, Port, new_port
 from onlinekrl.kernels.dictionary import Dictionary
 from onlinekrl.kernels.options import CAPACITY, build_dictionary
-from onlinekrl.learners.sarsa.rules import Sarsa, new_sarsa
+from onlinekrl.learners.sarsa import rules  # noqa: F401  (It registers the rules.)
+from onlinekrl.learners.sarsa.state import Sarsa, new_sarsa
 from onlinekrl.linear.table import Table, new_table, value_weights
 from onlinekrl.native.memory import Array
 from onlinekrl.task.actions import declare_levels
