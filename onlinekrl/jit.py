@@ -11,7 +11,7 @@ from numba import types
 from onlinekrl.agent.link import Link, State, applied_index, send, write_action
 from onlinekrl.agent.protocol import ACT, NOT_APPLIED, NOVELTY, START, STEP, VALUES
 from onlinekrl.native.calls import present
-from onlinekrl.native.compiler import allocating, by_type, inline
+from onlinekrl.native.compiler import by_type, inline, raising
 from onlinekrl.native.random import normal, uniform
 
 __all__ = ["act", "normal", "novelty", "start", "step", "uniform", "values"]
@@ -54,7 +54,7 @@ def novelty(state: State, obs: Any) -> float:
 _OUTSIDE = "the functions of onlinekrl.jit work inside @numba.njit functions; from Python, call the agent's methods"
 
 
-@allocating
+@raising
 def _wrong_size(expected: int, found: int) -> None:
     raise SizeError(expected, found)
 

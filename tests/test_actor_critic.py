@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl.kernels.options import CUTOFF, THRESHOLD
-from onlinekrl.learners.actor_critic import rules
+from onlinekrl.learners.actor_critic import algorithm
 
 HERE = np.array([0.3, -0.2])
 LOW, HIGH, SPREAD = np.array([-40.0, 100.0]), np.array([60.0, 900.0]), np.array([1.0, 4.0])
@@ -68,7 +68,7 @@ class Reference:
             [self.log_pi(self.outputs + h, action) - self.log_pi(self.outputs - h, action) for h in nudges]
         )
         if not self.discrete:
-            score *= np.r_[self.spread(self.outputs) ** 2, [rules.SPREAD_RATE] * 2][: len(score)]
+            score *= np.r_[self.spread(self.outputs) ** 2, [algorithm.SPREAD_RATE] * 2][: len(score)]
         self.traces[:, 1:] = GAMMA * LAM * self.traces[:, 1:] + np.outer(f, score / 2e-6) / (f @ f)
         self.weights[:, 1:] += BETA * np.clip(error / np.sqrt(self.power), -3, 3) * self.traces[:, 1:]
         if not terminated:

@@ -1,6 +1,5 @@
-"""The actions of a batch, which has paths of its own, against those of its rows."""
+"""The actions of a batch, which has a path of its own, against those of its rows."""
 
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,8 +7,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import onlinekrl as krl
-from onlinekrl.agent.protocol import UNDECIDED
-from onlinekrl.native import lanes
 
 
 def taught(agent, points, rng, gain=1.0):
@@ -19,11 +16,10 @@ def taught(agent, points, rng, gain=1.0):
     return agent
 
 
-def decided_share(agent, batch):
-    """Checks the batch against its rows, and returns the share that did not need the exact path."""
+def agrees_together(agent, batch):
+    """Checks the batch against its rows, and returns whether it took the batch path."""
     assert_array_equal(agent.act(batch), [agent.act(row) for row in batch])
-    agent._together(agent.state.link.state, batch, choices := np.empty(len(batch), np.int64))
-    return np.mean(choices != UNDECIDED)
+    return agent._together(agent.state.link.state, batch, np.empty((len(batch), 1)))
 
 
 def borders(agent, points):
@@ -35,17 +31,6 @@ def borders(agent, points):
             one, other = (middle, other) if agent.act(middle) == agent.act(one) else (one, middle)
             found += [one, other]
     return np.array([*found, *points])
-
-
-def test_the_rough_power_keeps_its_bound():
-    @numba.njit
-    def power(x, out):
-        for row in range(len(x)):
-            lanes.store(out, row, lanes.rough_exp2(lanes.load(x, row)))
-
-    x = np.linspace(-120, 120, 320_000, dtype=np.float32).reshape(-1, lanes.SINGLES)
-    power(x, out := np.empty_like(x))
-    np.testing.assert_allclose(out, np.exp2(x.astype(float)), rtol=4e-6)
 
 
 @given(
@@ -68,8 +53,10 @@ def test_sarsa_agrees_at_borders_and_far_away(seed, n_actions, gain, shift, opti
     agent = taught(
         krl.TrueOnlineSarsa(2, n_actions, seed=seed, **options), shift + rng.normal(size=(400, 2)), rng, gain
     )
-    decided_share(agent, borders(agent, shift + rng.normal(size=(30, 2))))
-    decided_share(agent, shift + rng.normal(size=(99, 2)) * 10.0 ** rng.choice([0, 0, 0, 1, 2, 4, 9, 40, 99], (99, 2)))
+    agrees_together(agent, borders(agent, shift + rng.normal(size=(30, 2))))
+    agrees_together(
+        agent, shift + rng.normal(size=(99, 2)) * 10.0 ** rng.choice([0, 0, 0, 1, 2, 4, 9, 40, 99], (99, 2))
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,18 +70,18 @@ def test_sarsa_agrees_at_borders_and_far_away(seed, n_actions, gain, shift, opti
     ],
     ids=["few actions", "many actions", "actor-critic", "KLSPI", "Dyna"],
 )
-def test_clear_rows_are_decided_and_close_ones_are_not(build):
+def test_discrete_actions_are_found_together_and_agree_at_borders(build):
     rng, agent = np.random.default_rng(0), build()
-    assert decided_share(agent, rng.normal(size=(40, 3))) == 0.0
+    assert not agrees_together(agent, rng.normal(size=(40, 3)))
     taught(agent, rng.normal(size=(1500, 3)), rng)
-    assert decided_share(agent, rng.normal(size=(1001, 3))) > 0.9
-    assert 0.0 < decided_share(agent, borders(agent, rng.normal(size=(60, 3)))) < 0.6
+    assert agrees_together(agent, rng.normal(size=(1001, 3)))
+    assert agrees_together(agent, borders(agent, rng.normal(size=(60, 3))))
 
 
-def test_another_kernel_takes_the_exact_path():
+def test_another_kernel_goes_row_by_row():
     rng = np.random.default_rng(0)
     agent = taught(krl.KLSPI(2, 3, capacity=30, kernel="matern", seed=0), rng.normal(size=(300, 2)), rng)
-    assert decided_share(agent, rng.normal(size=(50, 2))) == 0.0
+    assert not agrees_together(agent, rng.normal(size=(50, 2)))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e101])

@@ -123,6 +123,16 @@ def in_old_form(arrays):
 def test_a_file_of_each_released_version_opens_whole_and_learns_on(file):
     agent, stored = krl.load(file), checkpoint.read(file).arrays
     arrays = in_old_form(agent._arrays()) if file == OLD_DHP else agent._arrays()
+    if isinstance(agent, krl.KernelDyna):
+        terminals = arrays.pop("experience.terminals").swapaxes(1, 2).reshape(64, -1)
+        ended = arrays["experience.ends.info"]["terminated"]
+        np.testing.assert_array_equal(terminals[terminals[:, 0] == 0, 1:], arrays["experience.ends.after"][ended])
+        for ring in ("experience.steps", "experience.ends", "fit.filter.steps"):
+            info, states = (
+                arrays.pop(f"{ring}.info"),
+                {side: arrays.pop(f"{ring}.{side}") for side in ("before", "after")},
+            )
+            arrays[ring] = {field: info[field] for field in info.dtype.names} | states
     added = ("trial.", "experience.survived.", "ending.limits", "world.blur", "fit.draft.blur") * (file == OLD_DYNA)
     assert {name for name in arrays if not name.startswith(added)} == stored.keys()
     for name, array in stored.items():

@@ -29,8 +29,11 @@ def forward_view(start, steps):
 
 
 @numba.njit
-def learn(*arguments):
-    trace.learn(*arguments)
+def learn(critic, f, target, bootstrap, alpha, lam):
+    trace.decay(critic, lam, len(f))
+    trace.add(critic, alpha, 1.0, f, len(f))
+    trace.follow(critic, target, alpha, 1.0, f, len(f))
+    trace.keep_bootstrap(critic, bootstrap)
 
 
 def worst_gap(seed, n, lam, tensor, identity):
@@ -50,8 +53,8 @@ def worst_gap(seed, n, lam, tensor, identity):
             bootstrap = weights @ following * (t < 19)
             target, alpha = rng.normal(size=n) + carry @ bootstrap, rng.uniform(0.1, 1) / (f @ f)
             decay = rng.random() if lam is None else lam
-            kept = carry if tensor else np.array([[GAMMA]])
-            learn(critic, f.reshape(2, -1), 1.0, 2, target, bootstrap, kept, alpha, decay)
+            learn(critic, f.reshape(2, -1), target, bootstrap, alpha, decay)
+            critic.carry[:] = carry if tensor else GAMMA
             steps.append((f, target, bootstrap, carry, alpha, decay))
             expected = forward_view(start, steps)
             worst = max(worst, np.abs(weights - expected).max() / max(1, np.abs(expected).max()))
@@ -99,7 +102,7 @@ def test_the_whole_learner_equals_the_forward_view(seed, lam, learned, width):
             work = core.scratch
             if agent.n_centers == count and t < 11:
                 assert_allclose(work.bootstrap, before @ features(agent, x, 128), atol=1e-10)
-            used = work.target.copy(), work.bootstrap.copy(), work.carry.copy()
+            used = work.target.copy(), work.bootstrap.copy(), core.critic.carry.copy()
             steps.append((f, *used, core.info["last_step"], core.info["last_lam"]))
             assert_allclose(weights, forward_view(start, steps), atol=1e-10 * max(1, np.abs(weights).max()), rtol=0)
         assert episode < 3 or weights.any()

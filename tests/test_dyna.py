@@ -53,7 +53,7 @@ def test_a_fit_is_the_dense_ridge_solution_and_its_gradient_that_of_the_marginal
     data.next_obs += np.random.default_rng(1).normal(0, 0.01, data.next_obs.shape)
     data = krl.Transitions(data.obs, data.actions, data.rewards, data.next_obs)  # No step continues another.
     agent = fitted(data)
-    fit, steps = agent._core.fit, agent._core.experience.steps[: len(data)]
+    fit, steps = agent._core.fit, agent._core.experience.steps.info[: len(data)]
     fit.filter.gains[:], trust, widths = 1.0, steps["trust"].copy(), fit.evidence.widths.copy()
     assert fit.info["phase"] == refitting.BEGIN
     fits = fit.info["fits"]

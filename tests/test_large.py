@@ -1,4 +1,4 @@
-"""Large dictionaries, which find a state's centres through a coarse copy, against a comparison with every centre."""
+"""Large dictionaries, which skip the blocks far from a state, against a comparison with every centre."""
 
 import pickle
 
@@ -25,7 +25,6 @@ def check(agent, states, rtol=1e-9):
         assert agent.values(x) == pytest.approx(features @ weights, rel=rtol, abs=rtol)
         least = naive.squared_distances(x, centers, agent.widths, options["periods"]).min()
         assert agent.novelty(x) == pytest.approx(least**0.5, rel=rtol, abs=rtol)
-    assert core.dictionary.scratch.info["built"]
 
 
 @pytest.mark.parametrize("periodic", [False, True])
@@ -41,7 +40,6 @@ def test_no_centre_is_missed_as_the_range_grows_and_centres_are_replaced(n_input
         near[:, 0] += periodic * rng.integers(-50, 50, 30)
         check(agent, [*near, *rng.uniform(-0.5, 0.5, (30, n_inputs)) * rng.choice([1, 1, 3, 100], (30, 1))], 1e-7)
     assert agent.n_centers == capacity
-    assert agent._core.dictionary.scratch.distances.any() == (n_inputs == 12)
 
 
 def test_widths_that_adapt_a_large_offset_a_constant_input_and_a_wild_centre():

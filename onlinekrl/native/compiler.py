@@ -67,8 +67,13 @@ def outline(function: F) -> F:
 
 
 def allocating(function: F) -> F:
-    """Like `outline`, but free to allocate, as an exception with run-time arguments must."""
+    """Like `outline`, but free to allocate."""
     return _block(function, _OUTLINE | {"_nrt": True})
+
+
+def raising(function: F) -> F:
+    """For a function that raises an exception with run-time arguments, which takes all of Numba's compiler."""
+    return _block(function, _STRICT | {"_nrt": True, "no_cpython_wrapper": True})
 
 
 def by_type(stub: Callable[..., Any], counted: bool = False) -> Callable[[Callable[..., Any]], Any]:

@@ -76,7 +76,6 @@ class BlockCompiler(Compiler):
         untyped_passes.FixupArgs,
         untyped_passes.IRProcessing,
         untyped_passes.GenericRewrites,
-        untyped_passes.RewriteDynamicRaises,
         untyped_passes.DeadBranchPrune,
         untyped_passes.ReconstructSSA,
         typed_passes.NopythonTypeInference,
