@@ -45,7 +45,7 @@ def random_system(seed: int) -> tuple[Array, Array, Array]:
     n, m = rng.integers(2, 7), rng.integers(1, 4)
     a, b, units = rng.normal(size=(n, n)), rng.normal(size=(n, m)), 10 ** rng.uniform(-1.5, 1.5, n)
     if seed % 2:
-        a, b = np.eye(n) + 0.1 * a, 0.2 * b
+        a, b = np.eye(len(a)) + 0.1 * a, 0.2 * b
     a *= rng.uniform(0.9, 1.1) / np.abs(np.linalg.eigvals(a)).max()
     return a * np.outer(units, 1 / units), b * units[:, None], units
 
@@ -58,7 +58,7 @@ def _hang(x: Array, p: Array, rng: Array) -> None:
 @compiled
 def _swing(x: Array, u: Array, p: Array, rng: Array) -> tuple[float, bool]:
     torque = min(max(u[0], -2.0), 2.0)
-    cost = x[0] ** 2 + 0.1 * x[1] ** 2 + 0.001 * torque**2
+    cost = ((x[0] + math.pi) % math.tau - math.pi) ** 2 + 0.1 * x[1] ** 2 + 0.001 * torque**2
     x[1] = min(max(x[1] + 0.05 * (15.0 * math.sin(x[0]) + 3.0 * torque / p[0]), -8.0), 8.0)
     x[0] = (x[0] + 0.05 * x[1] + math.pi) % math.tau - math.pi
     return -cost, False
