@@ -1,22 +1,28 @@
+import collections
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import cloudpickle
 import gymnasium as gym
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
+import threadpoolctl
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import onlinekrl as krl
 from onlinekrl.cli import main
+from onlinekrl.sweeps.trial import opened
 
 SMALL = {"seeds": 2, "steps": 600, "points": 2, "episodes": 2, "jobs": 1}
 COMMAND = ["sweep", "CartPole-v1", "--seeds=2", "--steps=600", "--points=2", "--episodes=2", "--jobs=1", "--quiet"]
@@ -69,6 +75,49 @@ def test_a_dask_cluster_gives_identical_results(serial, tmp_path, capsys):
         assert cluster.scheduler.n_tasks > before
     assert main([*COMMAND, "--folder", str(tmp_path / "local")]) == 0
     assert (tmp_path / "remote/table.csv").read_text() == (tmp_path / "local/table.csv").read_text()
+
+
+@pytest.mark.parametrize("made", [False, True], ids=["plant", "function"])
+def test_a_worker_compiles_a_scripts_plant_once_unless_it_changes(made):
+    def address(push):
+        def reset(x, p, rng):
+            x[0] = 0.0
+
+        def step(x, u, p, rng):
+            x[0] += push * u[0]
+            return x[0], False
+
+        plant = krl.Plant(reset=reset, step=step, n_states=1, actions=2)
+        with opened(cloudpickle.loads(cloudpickle.dumps((lambda: plant) if made else plant))) as arrived:
+            return arrived.simulate().info["step"]
+
+    assert address(1.0) == address(1.0) == address(1.0) != address(2.0)
+
+
+def test_threads_share_one_blas_limit_and_the_callers_comes_back():
+    def threads():
+        return {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"}
+
+    def make(env, seed):
+        together.wait(60)
+        if seed:  # The first run is over by the time that this one looks.
+            time.sleep(0.3)
+        seen.append(threads())
+        return krl.TrueOnlineSarsa.for_env(env, seed=seed)
+
+    seen, together = [], threading.Barrier(2)
+    with threadpoolctl.threadpool_limits(2), joblib.parallel_config(backend="threading"):
+        krl.sweep(make, "CartPole-v1", **SMALL | {"jobs": 2, "steps": 10})
+        assert seen == [{1}, {1}] and threads() == {2}
+
+
+def test_a_change_behind_a_cache_or_in_a_deque_is_noticed(tmp_path):
+    def resumed(force, steps):
+        cached, queue = functools.cache(lambda: force), collections.deque([steps])
+        env = {"car": lambda: krl.plants.mountain_car(force=cached(), max_steps=queue[0])}
+        return krl.sweep("sarsa", env, folder=tmp_path, **SMALL).resumed
+
+    assert [resumed(0.001, 50), resumed(0.001, 50), resumed(0.002, 50), resumed(0.001, 60)] == [0, 2, 0, 0]
 
 
 def test_the_bands_are_students_intervals():

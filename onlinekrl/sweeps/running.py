@@ -11,7 +11,7 @@ from onlinekrl.files import PathLike
 from onlinekrl.sweeps.plan import plan
 from onlinekrl.sweeps.results import MEASURES, Sweep
 from onlinekrl.sweeps.store import Store
-from onlinekrl.sweeps.trial import Outcome, Trial, attempt, failure
+from onlinekrl.sweeps.trial import ONE_BLAS_THREAD, Outcome, Trial, attempt, failure
 
 MAX_POINTS = 10_000
 
@@ -72,6 +72,7 @@ def sweep(
     outcomes = store.read() if store else {}
     resumed, pending = len(outcomes), {index: trial for index, trial in enumerate(trials) if index not in outcomes}
     with (
+        ONE_BLAS_THREAD,
         tqdm(total=len(trials), initial=resumed, unit="run", disable=not progress) as bar,
         contextlib.closing(_run(joblib, pending, jobs)) as arriving,  # Ctrl-C stops the workers too.
     ):

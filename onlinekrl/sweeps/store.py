@@ -1,5 +1,6 @@
 """A folder of finished runs, one file each, named by a digest of all that went into the run."""
 
+import collections
 import hashlib
 import json
 import re
@@ -45,7 +46,11 @@ def _digest(description: Any) -> str:
 
 
 def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
-    """`value` as nested lists of text that are the same in every process, which a pickle of a function is not."""
+    """`value` as nested lists of text that are the same in every process, which a pickle of a function is not.
+
+    A function counts by its bytecode. Its source may be missing, shared with another lambda, or edited since it was
+    loaded; cloudpickle gives only the name of a function that can be imported, and a random id for a jitted one.
+    """
     value = getattr(value, "py_func", value)
     match value:
         case None | int() | float() | str() | bytes():
@@ -68,7 +73,7 @@ def _contents(value: Any) -> Any:
     match value:
         case np.ndarray():
             return str(value.dtype), value.tolist()
-        case list():
+        case list() | collections.deque():
             return tuple(value)
         case dict():
             return tuple(sorted(value.items(), key=lambda pair: repr(pair[0])))
@@ -79,6 +84,8 @@ def _contents(value: Any) -> Any:
             return value.__code__, value.__defaults__, value.__kwdefaults__, captured, _globals(value)
         case types.CodeType():
             return value.co_code, value.co_consts, value.co_names
+    if hasattr(value, "cache_info"):  # A function under `functools.cache` pickles as its name alone.
+        return value.__wrapped__
     try:
         return type(value), value.__reduce_ex__(4)[1:3]
     except TypeError:  # It cannot be pickled.

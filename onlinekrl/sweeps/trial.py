@@ -2,8 +2,13 @@
 
 import contextlib
 import copy
+import dataclasses
+import functools
 import importlib
+import pickle
+import threading
 import traceback
+import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -31,11 +36,34 @@ class Trial(NamedTuple):
     max_steps: int | None
 
 
+class _OneBlasThread:
+    """The count of threads affects rounding. It is the whole process's, so the first in sets it, the last restores."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                importlib.import_module("scipy.linalg")  # Its BLAS must be loaded to be limited.
+                self._limits = require("threadpoolctl", "sweep").threadpool_limits(1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limits.restore_original_limits()
+
+
+ONE_BLAS_THREAD = _OneBlasThread()
+_unpickled_once = functools.cache(pickle.loads)
+
+
 def attempt(index: int, trial: Trial) -> tuple[int, Outcome]:
     """Run a trial from nothing, so that running it again or elsewhere gives the same."""
     try:
-        importlib.import_module("scipy.linalg")  # Its BLAS must be loaded to be limited.
-        with require("threadpoolctl", "sweep").threadpool_limits(1):  # The count of threads affects rounding.
+        with ONE_BLAS_THREAD:
             return index, {"points": list(_measure(trial))}
     except (Exception, SystemExit) as error:
         return index, failure(error)
@@ -50,7 +78,8 @@ def failure(error: BaseException) -> Outcome:
 def _measure(trial: Trial) -> Iterator[dict[str, float]]:
     with opened(trial.env) as env, opened(trial.env) as test_env:
         make = getattr(trial.agent, "for_env", trial.agent)
-        agent: Controller = make(env, seed=trial.seed, **copy.deepcopy(trial.options))
+        options = {name: _familiar(value) for name, value in copy.deepcopy(trial.options).items()}
+        agent: Controller = make(env, seed=trial.seed, **options)
         loop = ClosedLoop(agent, env, trial.seed)
         for mark in trial.marks:
             earlier = len(loop.returns)
@@ -72,6 +101,21 @@ def opened(source: Any) -> contextlib.AbstractContextManager[Any]:
     if isinstance(source, str | gym.envs.registration.EnvSpec):
         return make_env(source)
     if isinstance(source, Plant):
-        return contextlib.nullcontext(source)
+        return contextlib.nullcontext(_familiar(source))
     env = source() if callable(source) else copy.deepcopy(source)
-    return contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext(env)
+    return contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext(_familiar(env))
+
+
+def _familiar(plant: Any) -> Any:
+    """A plant with the functions that this process has already compiled, if they pickle the same. Others pass through.
+
+    Each run gets new copies of a script's functions, and compiled code is kept for each copy that it meets.
+    """
+    if not isinstance(plant, Plant):
+        return plant
+    dumps, functions = require("cloudpickle", "sweep").dumps, {}
+    for name, value in vars(plant).items():
+        if isinstance(value, types.FunctionType):  # Numba's own functions already unpickle to one object.
+            with contextlib.suppress(TypeError, ValueError, pickle.PicklingError):  # With jobs=1 it need not pickle.
+                functions[name] = _unpickled_once(dumps(value))
+    return dataclasses.replace(plant, **functions)
