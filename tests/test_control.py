@@ -90,6 +90,82 @@ def test_a_bad_set_point_is_refused(setpoint):
         learning_block(krl.TrueOnlineDHP(2, -1, 1, cost=krl.QuadraticCost(1, 1)), setpoint=setpoint)
 
 
+class Integrator:
+    """A controller with state, which notes its readings."""
+
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, obs):
+        self.seen.append(obs.copy())
+        return -0.2 * sum(obs[0] for obs in self.seen)
+
+
+def apprentice(n_inputs=2):
+    return krl.KLSPI(n_inputs, np.linspace(-1, 1, 21), controller=Integrator(), epsilon=0.0, seed=0)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("learns", [False, True])
+def test_a_controller_gets_each_real_reading_once_through_a_chain_of_static_blocks(learns, nested):
+    agent, twin = apprentice(), apprentice()
+    block = learning_block(agent, inputs="e", reward=reward) if learns else frozen_block(agent, inputs="e")
+    names = {signal: [f"{signal}[0]", f"{signal}[1]"] for signal in "yze"}
+    blocks = [block, static(lambda t, v: v - 0.25, names["z"], names["e"])]
+    if nested:
+        blocks = [ct.interconnect(blocks, inplist=names["z"], inputs=names["z"], outlist=["u[0]"], outputs=["u[0]"])]
+    obs, actions = simulate([*blocks, static(lambda t, v: 2 * v, names["y"], names["z"])], 30)
+    errors = 2 * obs - 0.25
+    assert_array_equal(agent.options["controller"].seen, errors)
+    expected = [twin.start(errors[0])]
+    expected += [twin.step(errors[k], reward(errors[k - 1], actions[k - 1 :])) for k in range(1, 30)]
+    assert_array_equal(actions, expected)
+    assert not learns or fingerprint(agent) == fingerprint(twin)
+
+
+def test_a_controller_is_asked_at_every_sample_of_a_plant_at_rest():
+    agent = apprentice()
+    loop = ct.interconnect([SAMPLED, learning_block(agent, reward=reward)], inputs=[], outlist=["y"])
+    for _ in range(2):
+        ct.input_output_response(loop, DT * np.arange(5), 0, 0)
+    assert_array_equal(agent.options["controller"].seen, np.zeros((10, 2)))
+
+
+def test_the_inner_block_of_a_cascade_waits_for_the_outer():
+    outer, inner = apprentice(), apprentice(1)
+    blocks = [learning_block(inner, inputs="v", reward=reward), learning_block(outer, outputs="v", reward=reward)]
+    obs, _ = simulate(blocks, 20)
+    assert_array_equal(outer.options["controller"].seen, obs)
+    assert_allclose(np.ravel(inner.options["controller"].seen), np.clip(-0.2 * obs[:, 0].cumsum(), -1, 1), atol=0.05)
+
+
+def test_a_frozen_block_serves_in_two_places_and_in_an_algebraic_loop():
+    block = frozen_block(krl.KLSPI(1, (-1.0, 1.0), controller=lambda obs: np.sign(obs[0] - 0.5)), DT)
+    both = ct.interconnect([block, block.copy("other")], False, inplist=[0, 1], outlist=[0, 1])
+    assert_array_equal(both.output(0, [], [2.0, -2.0]), [1, -1])
+    loop = ct.interconnect(
+        [block, static(lambda t, v: v[:1] + 0.1 * v[1], ["r", "u[0]"], ["y[0]"])], inputs="r", outputs="u"
+    )
+    assert loop.output(0, [], [-3.0]) == -1
+
+
+def test_a_cost_and_a_model_see_no_invented_reading():
+    def model(x, u):
+        assert x[0] > 4
+        return 5 + 0.9 * (x - 5) + 0.1 * u
+
+    def cost(x, u):
+        assert x[0] > -1
+        return x[0] ** 2 + u[0] ** 2
+
+    agent = krl.TrueOnlineDHP(1, -1, 1, cost=cost, model=model, setpoint=5, seed=0)
+    plant = ct.nlsys(lambda t, x, u, p: model(x, u), None, inputs=1, outputs=1, states=1, dt=DT)
+    for block in learning_block(agent), frozen_block(agent):
+        loop = ct.interconnect([plant, block], inputs=[], outlist=["y"])
+        ct.input_output_response(loop, DT * np.arange(30), 0, [5.5, 0, 0][: loop.nstates])
+    assert agent.n_steps == 29
+
+
 def test_linearising_a_learning_block_is_refused_and_changes_nothing(controller):
     agent = controller()
     loop = ct.interconnect([SAMPLED, learning_block(agent, reward=reward)], inputs=[], outlist=["y"])

@@ -1,7 +1,9 @@
 """A control learner as a python-control I/O system."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.agent.base import Controller
 from onlinekrl.agent.protocol import ACT
+from onlinekrl.control.settling import Output, on_settled_inputs
 from onlinekrl.extras import require
 from onlinekrl.learners.dhp.learner import TrueOnlineDHP
 from onlinekrl.native.memory import Array
@@ -38,11 +41,13 @@ def frozen_block(
     readings, outputs = _Readings(agent, inputs, setpoint), _names("outputs", outputs, np.size(agent.actions[0]))
     frozen, continuous = copy.copy(agent), isinstance(agent.actions, Bounds)
 
-    def output(t: float, x: Array, u: Array, params: Any) -> Array:
-        obs = readings.present(frozen, u)
+    @functools.lru_cache(8)  # python-control asks for each sample's output more than once.
+    def action(t: float, u: tuple[float, ...]) -> Array:
+        obs = readings.present(frozen, np.array(u))
         # `act` may round to float32, which would ruin finite differences.
         return frozen._ask(ACT, obs, len(outputs)) if continuous else np.array(frozen.act(obs), float, ndmin=1)
 
+    output = _guarded(agent, lambda t, x, u, params: action(float(t), tuple(u)).copy(), len(readings.names))
     return control.nlsys(None, output, inputs=_distinct(readings.names), outputs=outputs, dt=dt, name=name)
 
 
@@ -88,9 +93,15 @@ def learning_block(
         agent, readings, None if isinstance(reward, str) else reward, len(overrides), terminated is not None
     )
     states = ["sample", "reward", *(f"applied[{j}]" for j in range(len(overrides)))]
-    return control.nlsys(
-        sampler.update, sampler.output, inputs=signals, outputs=outputs, states=states, dt=dt, name=name
-    )
+    output = _guarded(agent, sampler.output, len(readings.names), terminated is not None)
+    return control.nlsys(sampler.update, output, inputs=signals, outputs=outputs, states=states, dt=dt, name=name)
+
+
+def _guarded(agent: Controller, output: Output, n_readings: int, can_end: bool = False) -> Output:
+    """Settling takes time, and only the user's own functions can mind an invented reading."""
+    if not any(map(callable, agent.options.values())):
+        return output
+    return on_settled_inputs(output, [*range(n_readings), *[-1] * can_end], np.size(agent.actions[0]))
 
 
 class _Readings:
@@ -116,8 +127,8 @@ class _Readings:
 class _Sampler:
     """The two functions of a learning block, whose inputs are (readings, applied action, reward, terminated).
 
-    python-control asks for the output several times a sample, on inputs that have not settled, and then updates once.
-    So the output comes from a rehearsal of the step on a twin, and only the update steps the agent itself.
+    python-control asks for the output several times a sample, and then updates once. So the output comes from a
+    rehearsal of the step on a twin, and only the update steps the agent itself.
     """
 
     def __init__(self, agent: Controller, readings: _Readings, reward: Any, n_applied: int, can_end: bool) -> None:
@@ -127,6 +138,7 @@ class _Sampler:
         self._next: float | None = None  # The sample that continues the episode.
         self._first: Array | None = None  # An episode's first readings, which the agent sees with its second.
         self._rehearsed: dict[bytes, Array] = {}
+        self._advice: dict[tuple[float, bytes], Any] = {}  # The controller's action, by the sample and its reading.
 
     def output(self, t: float, x: Array, u: Array, params: Any) -> Array:
         if x[SAMPLE] % 1.0:
@@ -151,21 +163,39 @@ class _Sampler:
         self._first = None if continues else np.array(u[self._read], float)
         self._next = None if self._ended(u) else x[SAMPLE] + 1.0
         self._rehearsed.clear()
+        self._advice = {key: given for key, given in self._advice.items() if key[0] == x[SAMPLE] and not continues}
         return np.hstack([x[SAMPLE] + 1.0, reward, applied])
 
     def _ended(self, u: Array) -> bool:
         return self._can_end and bool(u[-1])
 
     def _step(self, agent: Controller, x: Array, u: Array) -> Array:
-        if x[SAMPLE] != self._next:
-            obs = self._readings.present(agent, u)
-            action = agent.act(obs) if self._ended(u) else agent.start(obs)
-        else:
-            if self._first is not None:
+        if x[SAMPLE] == self._next and self._first is not None:
+            with self._asking_once(agent, x[SAMPLE] - 1.0):
                 agent.start(self._readings.present(agent, self._first))
-            applied = x[APPLIED:] if len(x) > APPLIED else None
-            action = agent.step(self._readings.present(agent, u), x[REWARD], self._ended(u), applied=applied)
+        obs, applied = self._readings.present(agent, u), x[APPLIED:] if len(x) > APPLIED else None
+        with self._asking_once(agent, x[SAMPLE]):
+            if x[SAMPLE] == self._next:
+                action = agent.step(obs, x[REWARD], self._ended(u), applied=applied)
+            else:
+                action = agent.act(obs) if self._ended(u) else agent.start(obs)
         return np.array(action, float, ndmin=1)
+
+    @contextlib.contextmanager
+    def _asking_once(self, agent: Controller, sample: float) -> Iterator[None]:
+        """The user's controller may keep state, so a rehearsal and the step itself share one call of it."""
+
+        def advice(obs: Array) -> Any:
+            if (key := (sample, obs.tobytes())) not in self._advice:
+                self._advice[key] = copy.copy(options["controller"](obs))
+            return self._advice[key]
+
+        options = agent._options
+        agent._options = options | {"controller": advice} if options.get("controller") else options
+        try:
+            yield
+        finally:
+            agent._options = options
 
 
 def _names(what: str, given: SomeNames, count: int, gaps: bool = False) -> list[Any]:
