@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from learners import fingerprint
 from numpy.testing import assert_allclose
 
 import onlinekrl as krl
-from onlinekrl.learners.dhp.derivatives import _STEPS, expansion
+from onlinekrl.learners.dhp.derivatives import expansion
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(3, 3)), RNG.normal(size=(3, 2))
@@ -45,7 +46,7 @@ def test_the_checker_passes_right_derivatives_and_names_a_wrong_one_in_any_units
             krl.check_derivatives(cost, lambda x, u, slip=slip: gradient(x, u, slip), **points)
 
 
-@pytest.mark.parametrize("step", _STEPS[:4])
+@pytest.mark.parametrize("step", [1e-12, 1e-12 / np.e, 1e-11, 1e-10])
 def test_rounding_is_not_taken_for_a_settled_derivative(step):
     """These slopes move the function by nearly a whole number of rounding units, over one of the smallest steps."""
     for slope in (np.arange(10, 1000, 10) + 0.04) * np.spacing(1.0) / (2 * step):
@@ -64,6 +65,45 @@ def test_the_checker_names_a_transposed_jacobian():
         krl.check_derivatives(lambda x, u: A @ x + B @ u, lambda x, u: (A.T, B), x=np.ones(3), u=np.ones(2))
     with pytest.raises(ValueError, match="shape"):
         krl.check_derivatives(lambda x, u: A @ x + B @ u, lambda x, u: (A, B.T), x=np.ones(3), u=np.ones(2))
+
+
+SHAPES = {  # Each with its second derivative at 0.
+    "square": (lambda z: z**2, 2),
+    "offset": (lambda z: 1 + z**2, 2),
+    "cosine": (lambda z: 1 - np.cos(z), 1),
+    "sloping": (lambda z: np.exp(z), 1),
+    "cosine and quartic": (lambda z: 1 - np.cos(z) + z**4, 1),
+    "square and penalty": (lambda z: 1 + z**2 + 1e3 * max(z - 0.5, 0) ** 2, 2),
+    "flat": (lambda z: 1.0, 0),
+    "straight": (lambda z: 0.3 + 0.7 * z, 0),
+    "quartic": (lambda z: z**4, 0),
+    "penalty": (lambda z: 1e3 * max(z - 0.5, 0) ** 2, 0),
+    "sloping penalty": (lambda z: 0.3 + 0.7 * z + 1e3 * max(z - 0.5, 0) ** 2, 0),
+    "dead band": (lambda z: max(abs(z) - 0.5, 0) ** 2, 0),
+    "fine": (lambda z: 100.0 * (z > 0.5), 0),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_expansion_is_right_in_any_units_and_stays_near(shape):
+    function, curvature = SHAPES[shape]
+    for unit in np.geomspace(1e-6, 1e6, 200):
+        seen = []
+        hessian = expansion(lambda z, unit=unit, seen=seen: seen.append(z[0]) or [function(z[0] / unit)], 1, False)[1]
+        assert hessian.item() * unit**2 == pytest.approx(curvature, rel=1e-3), unit
+        assert np.abs(seen).max() < (0.01 * unit if curvature else max(1.1, 1e-5 * unit)), unit
+
+
+@pytest.mark.parametrize("edge", [1e-4, 0.05, 3.0])
+@pytest.mark.parametrize("form", ["value", "gradient"])
+def test_a_penalty_that_is_never_reached_changes_nothing(form, edge):
+    def cost(x, u, weight):
+        assert np.abs(x).max() < 0.11
+        over = max(x[1] - edge, 0.0)
+        return x[0] ** 2 + u[0] ** 2 + weight * over**2 if form == "value" else ([2 * x[0], 2 * weight * over], 2 * u)
+
+    plain, penalised = (krl.TrueOnlineDHP(2, -1, 1, cost=lambda x, u, w=w: cost(x, u, w), seed=0) for w in (0.0, 1e3))
+    assert fingerprint(plain) == fingerprint(penalised)
 
 
 def test_an_expansion_finds_its_own_steps():

@@ -12,47 +12,57 @@ from onlinekrl.native.memory import Array
 from onlinekrl.plants import simulation
 from onlinekrl.plants.plant import Plant
 
-# Over a tiny step a function moves by a whole number of rounding units, so three estimates agree by accident wherever
-# three whole numbers are in the steps' ratio, as 100, 310 and 961 are in 3.1. No small ones are near this cube root's.
-_RATIO = 30.0 ** (1.0 / 3.0)
-_STEPS = _RATIO ** np.arange(-26.0, 13.0)  # From 2e-13 to 8e5.
+_STEPS = 10.0 ** np.arange(-13.0, 6.0, 0.5)
+_NEAR = 0.1  # A probe goes further only while it sees a curvature that rounding still blurs.
+_NUDGE = 1e-5
 
 
-def settled(estimate: Callable[[float], Any], agreement: float = 1e-4) -> tuple[float, float]:
-    """A finite difference `estimate(step)` and its step, where three steps in a row first agree; else 0 and step 0.
+def _curvature_step(difference: Callable[[float], float], power: int) -> float:
+    """The least step at which `difference(step) / step**power` is a second derivative; 0 if there is none at 0.
 
-    Steps grow from tiny, where rounding spoils the estimate, and stop at the first plateau: the function is not
-    called further away than it must be. A step that leaves the function's domain ends the search.
+    SciPy's steps shrink from a size that must be known. These grow from tiny, until the difference is clear of
+    rounding, which shows in its answering a nudge in proportion. A curvature then agrees with the step before. What
+    does not agree began further out, as a one-sided penalty does.
     """
-    found: list[float] = []
+    before, was_clear = np.nan, False
     for step in _STEPS:
         try:
             with np.errstate(all="ignore"):
-                found.append(float(estimate(step)))
-        except (ArithmeticError, ValueError):
+                rise = np.float64(difference(step))
+                clear = 0.5 < (difference(step * (1.0 + _NUDGE)) / rise - 1.0) / _NUDGE < 10.0
+                before, change = rise / step**power, abs(before * step**power / rise - 1.0)
+        except (ArithmeticError, ValueError):  # The function's domain ends here.
             break
-        if len(found) >= 3 and np.ptp(found[-3:]) < agreement * abs(found[-1]):
-            return found[-2], step / _RATIO
-    return 0.0, 0.0
+        if clear and not was_clear and step > _STEPS[0]:
+            if change < 0.01:
+                return step
+            if step > _STEPS[1]:
+                break
+        if step >= _NEAR and (clear or not change < 0.5):
+            break
+        was_clear = bool(clear and step > _STEPS[0])
+    return 0.0
 
 
 def expansion(function: Callable[[Array], Array], size: int, gives_gradient: bool) -> tuple[Array, Array]:
     """The gradient and Hessian at 0 of a function of `size` numbers, which returns its gradient or its value."""
-    axes, zero = np.eye(size), np.zeros(size)
+    axes, power = np.eye(size), 1 if gives_gradient else 2
 
-    def slope(point: Array, i: int, step: float) -> float:
+    def rise(point: Array, i: int, step: float) -> float:
+        """The slope along axis i; if it comes from values, times `step`."""
         if gives_gradient:
             return function(point)[i]
-        return (function(point + step * axes[i])[0] - function(point - step * axes[i])[0]) / (2.0 * step)
+        return function(point + 0.5 * step * axes[i])[0] - function(point - 0.5 * step * axes[i])[0]
 
     def bend(i: int, j: int, step_i: float, step_j: float) -> float:
-        return (slope(step_j * axes[j], i, step_i) - slope(-step_j * axes[j], i, step_i)) / (2.0 * step_j)
+        return rise(0.5 * step_j * axes[j], i, step_i) - rise(-0.5 * step_j * axes[j], i, step_i)
 
-    steps = [settled(lambda step, i=i: bend(i, i, step, step))[1] for i in range(size)]  # type: ignore[misc]
+    steps = [_curvature_step(lambda step, i=i: bend(i, i, step, step), power) for i in range(size)]  # type: ignore[misc]
     hessian = np.zeros((size, size))
     for i, j in itertools.combinations_with_replacement(np.flatnonzero(steps).tolist(), 2):
-        hessian[i, j] = hessian[j, i] = bend(i, j, steps[i], steps[j])
-    return np.array([slope(zero, i, steps[i] or 1e-6) for i in range(size)]), hessian
+        hessian[i, j] = hessian[j, i] = bend(i, j, steps[i], steps[j]) / (steps[i] ** (power - 1) * steps[j])
+    steps = [step or 1e-6 for step in steps]
+    return np.array([rise(np.zeros(size), i, step) / step ** (power - 1) for i, step in enumerate(steps)]), hessian
 
 
 def plant_step(plant: Plant) -> Callable[[Array, Array], Array]:
@@ -121,8 +131,9 @@ def check_derivatives(function: Any, derivatives: Any = None, *, x: Any, u: Any,
         if not np.isfinite(centre := value(point)).all():
             raise ValueError(f"the function is not finite at x = {point[:n]}, u = {point[n:]}")
         given = joined(derivatives(point[:n].copy(), point[n:].copy()), len(centre), n, len(point) - n, "derivatives")
-        for (i, j), claimed in np.ndenumerate(given):
-            measured = _partial(value, point, i, j)
+        for ((i, j), claimed), measured in zip(
+            np.ndenumerate(given), _jacobian(value, point, centre).flat, strict=True
+        ):
             rounding = 1e-9 * abs(centre[i]) / (abs(point[j]) or 1.0) + 1e-14
             error = abs(claimed - measured) / max(abs(claimed), abs(measured), rounding / max(tolerance, 1e-12))
             if not error <= worst:
@@ -136,12 +147,27 @@ def check_derivatives(function: Any, derivatives: Any = None, *, x: Any, u: Any,
     return float(worst)
 
 
-def _partial(value: Callable[[Array], Array], point: Array, i: int, j: int) -> float:
-    axis = np.eye(len(point))[j]
+def _jacobian(value: Callable[[Array], Array], point: Array, centre: Array) -> Array:
+    """Each entry from the least of many steps at which SciPy's estimates agree, as the units are unknown; else 0."""
+    from scipy.differentiate import jacobian
 
-    def estimate(step: float) -> float:
-        if step > 0.1 * max(abs(point[j]), 1e3 * _STEPS[0]) and step > 1e-2:
-            raise ValueError
-        return (value(point + step * axis)[i] - value(point - step * axis)[i]) / (2.0 * step)
+    def inside(point: Array) -> Array:
+        try:
+            return value(point)
+        except (ArithmeticError, ValueError):  # Beyond the function's domain.
+            return np.full(len(centre), np.nan)
 
-    return settled(estimate, 1e-5)[0]
+    steps = np.outer(np.maximum(0.1 * np.abs(point), 0.01), np.logspace(-10, 0, 11))
+    points = np.broadcast_to(point[:, None], steps.shape)
+    with np.errstate(all="ignore"):
+        # Rounded values are whole numbers of units, which agree by accident if the steps are in a simple ratio.
+        found = jacobian(
+            lambda z: np.apply_along_axis(inside, 0, z),
+            points,
+            initial_step=steps,
+            step_factor=np.e,
+            order=4,
+            maxiter=2,
+        )
+    agreed = found.error + np.spacing(np.abs(centre))[:, None, None] / steps < 1e-5 * np.abs(found.df)
+    return np.take_along_axis(np.where(agreed, found.df, 0.0), agreed.argmax(2)[..., None], 2)[..., 0]
