@@ -2,7 +2,6 @@
 
 import json
 import math
-import zipfile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from onlinekrl.native.memory import MAX_BYTES, Array
 FORMAT = "onlinekrl"
 VERSION = 3
 MAX_FILE_BYTES = MAX_BYTES + 2**26  # The largest learner, and its header.
-_PIECE = 2**18
 
 
 class CheckpointError(ValueError):
@@ -54,10 +52,10 @@ def write(path: PathLike, snapshot: Snapshot) -> None:
 
 
 def read(path: PathLike) -> Snapshot:
-    """Read a checkpoint, checking every byte against its checksum. Its arrays are read-only."""
+    """Read a checkpoint, checking every byte against its checksum."""
     with open(path, "rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
+            with np.lib.npyio.NpzFile(file) as archive:  # `np.load`, less its reading of files that are no archive.
                 return _read_archive(archive, path)
         except CheckpointError:
             raise
@@ -65,28 +63,26 @@ def read(path: PathLike) -> Snapshot:
             raise CheckpointError(f"{path} is damaged, or is not an onlinekrl checkpoint ({error})") from error
 
 
-def _read_archive(archive: zipfile.ZipFile, path: PathLike) -> Snapshot:
+def _read_archive(archive: Any, path: PathLike) -> Snapshot:
     def entry(name: str) -> Array:
-        with archive.open(name) as file:
+        """NumPy allocates what an array claims, and the checksum is tested only if that takes it to the entry's end."""
+        with archive.zip.open(f"{name}.npy") as file:
             np.lib.format.read_magic(file)
-            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(file)
-            size = math.prod(shape) * dtype.itemsize
-            if (held := archive.getinfo(name).file_size - file.tell()) != size:
-                raise ValueError(f"{name} is {'shorter' if held < size else 'longer'} than it says")
-            data = np.empty(size, np.uint8).data
-            for first in range(0, size, _PIECE):  # In one read, zipfile would make two whole copies on the way.
-                data[first : first + _PIECE] = file.read(_PIECE)
-            return np.frombuffer(data.toreadonly(), dtype).reshape(shape, order="F" if by_columns else "C")
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            spare = archive.zip.getinfo(file.name).file_size - file.tell() - math.prod(shape) * dtype.itemsize
+        if spare:
+            raise ValueError(f"{name} is {'shorter' if spare < 0 else 'longer'} than it says")
+        return archive[f"{name}.npy"]
 
-    if sum(item.file_size for item in archive.infolist()) > MAX_FILE_BYTES:
+    if sum(item.file_size for item in archive.zip.infolist()) > MAX_FILE_BYTES:
         raise CheckpointError(f"{path} holds more than the limit of {MAX_FILE_BYTES // 2**30} GiB")
-    header = json.loads(entry("header.npy").tobytes(), object_hook=_decode)
+    header = json.loads(entry("header").tobytes(), object_hook=_decode)
     if header["format"] != FORMAT:
         raise ValueError(f"its format is {header['format']!r:.40}")
     if header["version"] > VERSION:
         raise CheckpointError(
             f"{path} has format version {header['version']}, newer than this release's {VERSION}: upgrade onlinekrl"
         )
-    arrays = {name.removesuffix(".npy"): entry(name) for name in archive.namelist() if name != "header.npy"}
+    arrays = {name: entry(name) for name in archive if name != "header"}
     options, functions = dict(header["options"]), list(header["functions"])
     return Snapshot(str(header["learner"]), options, functions, arrays, header["version"])
