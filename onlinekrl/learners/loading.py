@@ -7,12 +7,14 @@ from onlinekrl.agent.base import Learner
 from onlinekrl.agent.options import as_saved
 from onlinekrl.files import PathLike
 from onlinekrl.learners import migrations
+from onlinekrl.models import model
 
 
 def load(path: PathLike, **functions: Any) -> Any:
-    """The learner saved at `path`. Functions that it was built with are passed again, by the same names."""
+    """The learner or model saved at `path`. Functions that it was built with are passed again, by the same names."""
     snapshot = checkpoint.read(path)
-    if snapshot.learner not in Learner.kinds:
+    is_model = snapshot.learner == model.KernelModel.__name__
+    if snapshot.learner not in Learner.kinds and not is_model:
         raise checkpoint.CheckpointError(f"{path} holds a {snapshot.learner!r:.40}, which this release does not have")
     if missing := [name for name in snapshot.functions if functions.get(name) is None]:
         raise TypeError(f"{path} was saved with your own {' and '.join(missing)}: pass it again, as {missing[0]}=")
@@ -21,6 +23,8 @@ def load(path: PathLike, **functions: Any) -> Any:
     if extra := functions.keys() - set(snapshot.functions) - saved_whole:
         raise TypeError(f"{path} was saved with no function named {min(extra)}: load takes only those that it had")
     try:
+        if is_model:
+            return model.rebuild(snapshot.options, snapshot.arrays)
         kind = Learner.kinds[snapshot.learner]
         learner = kind(**as_saved(kind, snapshot.options) | functions)
         learner._restore(migrations.upgrade(snapshot.arrays, snapshot.version, type(learner), learner._arrays()))

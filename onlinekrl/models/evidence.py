@@ -112,7 +112,7 @@ class Regression:
         return root[layout.past, layout.past]
 
     def _system(self, choices: Choices) -> Work[tuple[Array, Array]]:
-        """The products of the features in use with each other and with the changes, with the banks' prior made white."""
+        """The products of the features in use, with each other and with the changes, under a white prior."""
         key = choices if choices.past else Choices(0, choices.rate)
         if key not in self._systems:
             products, past = (yield from self.sums(choices.rate)).products, self.layout.past

@@ -14,6 +14,7 @@ from onlinekrl.models.tails import row_weights
 from onlinekrl.native.memory import Array
 
 _REWEIGHINGS = 3
+_FEWEST_FOR_TAILS = 32  # Rows. With fewer, weights could explain away whatever the fit lacks.
 _SKETCH = 16  # Random directions by which the information in a row is measured.
 
 
@@ -77,6 +78,8 @@ def reweigh(samples: Samples, errors: Array) -> Work[Samples | None]:
 
     An error within a sensor's resolution is never an outlier, however still the reading was in most rows.
     """
+    if len(errors) < _FEWEST_FOR_TAILS:
+        return None
     weights, charges = yield from row_weights(errors, np.maximum(samples.resolution, 0.3 * math.sqrt(NEGLIGIBLE)), SURE)
     yield 10.0 + len(errors) / 100
     if np.abs(np.log(weights / samples.weights)).max() < 0.7:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinekrl.kernels.periodic import wrap
 from onlinekrl.native.compiler import batch, inline
 from onlinekrl.native.memory import Array, zeros
 from onlinekrl.transitions import Transitions
@@ -68,8 +69,7 @@ def rest(memory: Memory, obs: Array, action: Array) -> None:
 def measure(memory: Memory, obs: Array) -> None:
     """Write the change from the last reading to `obs`, the short way round if it is periodic."""
     for i in range(len(obs)):
-        change, period = obs[i] - memory.x[i], memory.periods[i]
-        memory.change[i] = change - period * np.rint(change / period) if period > 0.0 else change
+        memory.change[i] = wrap(obs[i] - memory.x[i], memory.periods[i])
 
 
 @inline

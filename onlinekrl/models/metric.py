@@ -101,13 +101,17 @@ class _Search:
         yield 40.0 + len(bumps.centers) ** 3 / 40_000
         regression, solutions = Regression(self.layout, self.samples, bumps), []
         for i, choices in enumerate(settings.choices.tolist()):
-            work = regression.choose(i, settings) if freely else regression.tune(i, Choices(*choices), settings.scales[i])
+            work = (
+                regression.choose(i, settings) if freely else regression.tune(i, Choices(*choices), settings.scales[i])
+            )
             solutions.append((yield from work))
         return _Trial(regression, solutions)
 
     def try_metric(self, metric: Array, settings: Settings, *, freely: bool = False) -> Work[_Trial]:
         """`try_bumps`, on new centres."""
-        return (yield from self.try_bumps((yield from place(self.samples, metric, self.capacity)), settings, freely=freely))
+        return (
+            yield from self.try_bumps((yield from place(self.samples, metric, self.capacity)), settings, freely=freely)
+        )
 
     def along_gradients(self, trial: _Trial) -> Work[Array]:
         """The metric that the trial's own gradients suggest, with the rows as widely spread as before."""

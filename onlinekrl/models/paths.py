@@ -23,7 +23,7 @@ class Band(NamedTuple):
 
 @batch
 def _run(memory: Memory, surface: Surface, actions: Array, given: int, added: Array, path: Array) -> None:
-    """Fill `path` after its first `given` rows. `added[t]` joins step t's change; for a given step it gets the error."""
+    """Fill `path` after its first `given` rows. `added[t]` joins step t's change, and becomes its error."""
     expected = np.empty(path.shape[1])
     for t in range(len(actions)):
         for j in range(actions.shape[1]):
@@ -87,7 +87,7 @@ class Runner:
         return self._path(plant, obs, actions[0], actions, added)
 
     def respond(self, obs: Array, before: Array, actions: Array, rng: np.random.Generator | None = None) -> Array:
-        """The noise-free response to `actions`, less `obs`, of a plant that a load holds at rest there under `before`."""
+        """The response to `actions`, less `obs`, of a plant that a load holds at rest there under `before`."""
         plant = self._posterior.draw(rng) if rng else self._posterior
         holding = -plant.mean(self._layout.rest(obs, before)[None])
         return self._path(plant, obs[None], before, actions, np.repeat(holding, len(actions), 0)) - obs

@@ -66,7 +66,9 @@ def gather(layout: Layout, store: Store, count: int, axes: Axes | None = None) -
     for part, cost, rows in parts:
         yield cost
         points[part], changes[part], steps[part] = points_of(axes, rows[:, :size]), rows[:, size:-1] / unit, rows[:, -1]
-    return Samples(axes, points, changes, steps, np.ones(count), np.zeros(count), unit, np.where(least < np.inf, least / unit, 0.0))
+    return Samples(
+        axes, points, changes, steps, np.ones(count), np.zeros(count), unit, np.where(least < np.inf, least / unit, 0.0)
+    )
 
 
 def _standard_axes(layout: Layout, mean: Array, spread: Array) -> Axes:

@@ -1,17 +1,20 @@
 """Learning from a stream: when to refit, what a refit does, and how one that is half done is saved."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
+from onlinekrl import checks
+from onlinekrl.kernels.expansion import new_axes
 from onlinekrl.models import store as stores
 from onlinekrl.models.evidence import first_settings, lapack
 from onlinekrl.models.fitting import dullest_pages, fit_affine
 from onlinekrl.models.memory import Layout, Memory, new_memory
 from onlinekrl.models.metric import QUICK, THOROUGH, fit_kernels
-from onlinekrl.models.posterior import Posterior, posterior_arrays, read_posterior
+from onlinekrl.models.posterior import GAUSSIAN, Posterior, points_of, posterior_arrays, read_posterior
 from onlinekrl.models.priors import prior_roots
-from onlinekrl.models.samples import gather
+from onlinekrl.models.samples import LoadFilter, gather
 from onlinekrl.models.slices import Job, Work, finish
 from onlinekrl.models.store import FIRST_FIT, PAGE, Store, new_store
 from onlinekrl.models.surface import Surface, new_surface, publish
@@ -26,6 +29,16 @@ class Core(NamedTuple):
     memory: Memory
     store: Store
     surface: Surface
+
+
+@functools.cache
+def _prepare(*banks: tuple[float, ...]) -> None:
+    """Import, compile and tabulate what a refit needs, so that no step of a control loop has to."""
+    lapack()
+    for poles in banks:
+        prior_roots(poles)
+    point = LoadFilter(1, 0.0)(np.zeros((1, 1)), np.zeros(1), np.ones(1))
+    GAUSSIAN(points_of(new_axes(np.zeros(1)), point), point)
 
 
 class Stream:
@@ -44,7 +57,7 @@ class Stream:
         self._fits: Fits = None
         self._earlier: Fits = None
         self._job: Job[Array] | None = None
-        lapack(), prior_roots(layout.change_poles), prior_roots(layout.action_poles)  # So that no step waits for them.
+        _prepare(layout.change_poles, layout.action_poles)
 
     @property
     def affine(self) -> Posterior | None:
@@ -65,7 +78,7 @@ class Stream:
             plan["begun"], plan["rows"], self._earlier = info["seen"], info["count"], before
         job, self._job = self._job or Job(self._next_refit()), None  # After an interruption, it begins again.
         if job.advance():
-            self._close(job.result)
+            self._close(job.result, job.done)
         else:
             self._job = job
         return self._fits is not before
@@ -92,11 +105,11 @@ class Stream:
         store.info["count"], store.info["seen"] = 0, seen + len(rows)
         stores.append(store, stores.read(whole, np.arange(whole.info["count"])))
         self._plan["begun"], self._plan["kernel_due"], self._job = store.info["seen"], 0, None
-        self._close(dropped[:0])
+        self._close(dropped[:0], 0)
 
     def forget(self, keep: int = 0) -> None:
         """Drop all rows but the newest `keep`, as after a change of the plant. The old fit stays until the next."""
-        info = self.core.store.info
+        info, keep = self.core.store.info, checks.integer("keep", keep, 0)
         stores.keep_newest(self.core.store, min(keep, self._kept * PAGE))
         self._plan["origin"], self._plan["kernel_due"], self._job = info["seen"] - info["count"], 0, None
         info["due"] = self._plan["origin"] + FIRST_FIT
@@ -116,7 +129,9 @@ class Stream:
         yield 30.0
         self._set_fits((affine, best))
         if with_kernel:
-            best = yield from fit_kernels(layout, samples, affine, best, self._capacity, THOROUGH if thorough else QUICK)
+            best = yield from fit_kernels(
+                layout, samples, affine, best, self._capacity, THOROUGH if thorough else QUICK
+            )
             if best is not self.posterior:
                 yield 60.0
                 self._set_fits((affine, best))
@@ -131,13 +146,13 @@ class Stream:
         if fits:
             publish(self.core.surface, fits[1])
 
-    def _close(self, dropped: Array) -> None:
-        """End a refit, and plan the next."""
+    def _close(self, dropped: Array, slices: int) -> None:
+        """End a refit, and plan the next. A large model waits longer, until it works on only one step in 32."""
         plan, store, kept = self._plan, self.core.store, self._kept * PAGE
         age = plan["begun"] - plan["origin"]
         if len(dropped):
             stores.drop_pages(store, dropped)
-        store.info["due"] = plan["begun"] + min(max(age // 8, 3), 3 * kept // 4)
+        store.info["due"] = plan["begun"] + max(min(age // 8, 3 * kept // 4), slices * min(age // 256, 32), 3)
         if plan["begun"] >= plan["kernel_due"]:
             has_kernel = self._fits is not None and self._fits[1].n_centers > 0
             plan["kernel_due"] = plan["begun"] + min(age // 2 if has_kernel else age, 16 * kept)
