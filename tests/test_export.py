@@ -1,21 +1,23 @@
 import ctypes
 import json
 import os
+import re
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from headers import InC, build
 from learners import LEVELS, feed, fingerprint
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl.cli import main
 
-STRICT = "-O2 -pedantic -Wall -Wextra -Wshadow -Wconversion -Wdouble-promotion -Wfloat-equal -Wvla -Wundef -Werror"
 DRIVER = """
 #include "policy.h"
 #include "policy.h"
-void run(long count, const double *obs, double *actions) {
+void run(long count, const policy_real *obs, policy_real *actions) {
     for (long k = 0; k < count; k++) policy_act(obs + k * policy_N_INPUTS, actions + k * policy_ACTION_SIZE);
 }
 """
@@ -27,17 +29,10 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def build(source, *flags):
-    output = os.path.abspath(f"built{len(os.listdir())}")
-    command = [os.environ.get("CC", "cc"), "-std=c99", *STRICT.split(), *flags, "-I.", "-xc", "-", "-o", output, "-lm"]
-    result = subprocess.run(command, input=source, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return output
-
-
 def in_c(agent, states, driver=DRIVER, **options):
     krl.export_c(agent, "policy.h", **options)
-    states, actions = np.array(states, float), np.full((len(states), np.size(agent.actions[0])), np.nan)
+    states = np.array(states, options.get("dtype", float))
+    actions = np.full((len(states), np.size(agent.actions[0])), np.nan, states.dtype)
     run = ctypes.CDLL(build(driver, "-shared", "-fPIC")).run
     run(ctypes.c_long(len(states)), *(ctypes.c_void_p(array.ctypes.data) for array in (states, actions)))
     return actions
@@ -139,6 +134,79 @@ def test_two_headers_share_a_program_and_call_only_the_maths_library(controller)
         build(source, "-c", "-ffast-math")
 
 
+@pytest.mark.parametrize("options", [{}, {"periods": [1.5, None]}], ids=["plain", "periodic"])
+def test_float32_gives_nearly_what_act_does(controller, options):
+    agent, x = regulate(controller(**options)), states()[:6000]
+    x[1] = 9e14
+    found = in_c(agent, x, dtype="float32")
+    assert np.isfinite(found).all()
+    assert np.isclose(found, agent.act(x).reshape(len(x), -1), atol=1e-3).mean() > 0.995
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_stateful_calls_hold_the_last_action_at_a_bad_reading(controller, dtype):
+    agent = regulate(controller())
+    c, agent.learning = InC(agent, dtype, fallback=-1), False
+    assert (c.start([np.nan, 0.0]), c.accepted) == (-1.0, False)
+    assert (c.start([np.inf, 0.0], applied=[1.0]), c.accepted) == (1.0, False)
+    path = np.linspace([-0.8, -0.8], [0.8, 0.8], 20)
+    for t, obs in enumerate(path):
+        action = c.step(obs) if t else c.start(obs)
+        assert c.accepted
+        assert_allclose(action, agent.step(obs, 0.0) if t else agent.start(obs), atol=1e-3)
+        for bad in ({"obs": [0.0, np.nan]}, {"obs": obs, "applied": [np.nan]}, {"obs": obs, "setpoint": [np.inf, 0]}):
+            assert (c.step(**bad), c.accepted) == (action, False)
+
+
+def test_single_precision_constants_are_right_or_refused():
+    agent, flag = regulate(krl.TrueOnlineSarsa(2, LEVELS, seed=0), 300), "-fsingle-precision-constant"
+    krl.export_c(agent, "policy.h")
+    with pytest.raises(AssertionError, match="export_as_float32"):
+        build(DRIVER, "-c", flag)
+    c = InC(agent, "float32", flags=[flag])
+    c.start([np.inf, 0.0])
+    assert not c.accepted
+
+
+PROGRAM = """
+#include "policy.h"
+volatile float sensor, valve;
+int main(void) {
+    static policy_state state;
+    for (;;) {
+        float obs[policy_N_INPUTS] = {sensor, sensor}, action[policy_ACTION_SIZE];
+        if (!policy_step(&state, obs, obs, 0, action)) policy_start(&state, obs, 0, action, action);
+        valve = action[0];
+        policy_act(obs, action);
+        valve = action[0];
+    }
+}
+"""
+CHIPS = {
+    "arm-none-eabi": "-mcpu=cortex-m4 -mthumb -mfloat-abi=hard -mfpu=fpv4-sp-d16 --specs=nosys.specs",
+    "avr": "-mmcu=atmega2560",
+}
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_float32_links_for_a_microcontroller_without_doubles(controller, chip):
+    if not shutil.which(f"{chip}-gcc"):
+        pytest.skip(f"{chip}-gcc is not installed")
+    krl.export_c(regulate(controller(periods=[6.0, None])), "policy.h", dtype=np.float32)
+    program = build(PROGRAM, *CHIPS[chip].split(), compiler=f"{chip}-gcc")
+    symbols = subprocess.check_output([f"{chip}-nm", program], text=True)
+    assert not re.findall(r"__aeabi_(?:d\w+|\w+2d)|__\w+df\d?\b", symbols)
+    assert not re.search(r" [dD] policy_(centers|weights)", symbols), "the large tables must stay out of RAM"
+
+
+def test_what_float32_cannot_hold_is_refused():
+    with pytest.raises(ValueError, match="dtype must be"):
+        krl.export_c(krl.TrueOnlineSarsa(2, 3), "policy.h", dtype="float16")
+    with pytest.raises(ValueError, match="too large for float32"):
+        krl.export_c(krl.TrueOnlineSarsa(2, [0.0, 1e50]), "policy.h", dtype="float32")
+    assert not os.listdir()
+
+
 @pytest.mark.parametrize("name", ["", "2fast", "my-policy", "a b", "int", "régler", "x;*/", "ok\n", None])
 def test_a_name_that_is_no_identifier_is_refused(name):
     with pytest.raises(ValueError, match="C identifier"):
@@ -163,8 +231,8 @@ def test_what_has_no_c_form_is_refused(make, message):
 def test_the_command_writes_the_same_header_and_overwrites_nothing_unasked(controller, capsys, tmp_path):
     agent = regulate(controller(), 300)
     agent.save("agent.krl")
-    size = krl.export_c(agent, "rig.h", "rig", fallback=-1)
-    assert main(["export", "agent.krl", "--name", "rig", "--fallback", "-1", "--json"]) == 0
+    size = krl.export_c(agent, "rig.h", "rig", fallback=-1, dtype="float32")
+    assert main(["export", "agent.krl", "--name", "rig", "--fallback", "-1", "--dtype", "float32", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert (report["header"], report["function"], report["data_bytes"]) == ("rig-2.h", "rig_act", size)
     assert (tmp_path / "rig-2.h").read_text() == (tmp_path / "rig.h").read_text()

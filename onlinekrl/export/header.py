@@ -1,7 +1,6 @@
 """Putting a policy's tables and code into one header, and writing it."""
 
 import re
-import textwrap
 import zipfile
 from typing import Any
 
@@ -9,6 +8,8 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.agent.base import Controller
+from onlinekrl.export import pieces
+from onlinekrl.export.dialects import dialect
 from onlinekrl.export.policies import translate
 from onlinekrl.files import PathLike, replacing
 from onlinekrl.native.memory import Array
@@ -22,12 +23,16 @@ _KEYWORD = (
 )
 
 _HEADER = """\
-/* A greedy policy, written by onlinekrl. C99; needs only math.h; no heap and no state.
+/* A controller, written by onlinekrl. C99; needs only math.h; no heap, and no memory outside NAME_state.
  *
- *     void NAME_act(const double *obs, double *action);
+ *     int NAME_start(NAME_state *s, obs, setpoint, applied, action);    for the first sample
+ *     int NAME_step(NAME_state *s, obs, setpoint, applied, action);     for each later one
+ *     void NAME_act(obs, action);                                       the policy without its memory
  *
- * reads NAME_N_INPUTS numbers and writes NAME_ACTION_SIZE, all in the units that the agent was trained in.
- * If an input is NaN, infinite or over 1e100 in size, NAME_accepts(obs) is 0 and the action is NAME_fallback.
+ * The arrays are of NAME_real, in the units that the agent was trained in. obs and setpoint have NAME_N_INPUTS
+ * numbers; applied (the action in force) and action have NAME_ACTION_SIZE. setpoint and applied may be NULL.
+ * A number that is NaN, infinite or over NAME_largest in size is refused: start and step then return 0 and hold
+ * the last action, and act gives NAME_fallback.
  */
 #ifndef NAME_ONLINEKRL_H
 #define NAME_ONLINEKRL_H
@@ -37,29 +42,28 @@ _HEADER = """\
 #if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #error "-ffast-math would remove the test for NaN"
 #endif
-typedef char NAME_needs_64_bit_double[sizeof(double) >= sizeof(long long) ? 1 : -1];
-
-DATA
-
-static inline int NAME_accepts(const double *obs) {
-    for (int i = 0; i < NAME_N_INPUTS; i++)
-        if (!(fabs(obs[i]) <= 1e100)) return 0;
-    return 1;
-}
-
-static inline void NAME_copy(const double *source, double *action) {
-    for (int j = 0; j < NAME_ACTION_SIZE; j++) action[j] = source[j];
-}
-CODE
+{preamble}
+{data}
+{code}
 #endif
 """
 
 
-def export_c(agent: Controller, path: PathLike, name: str = "policy", *, fallback: Any = None) -> int:
-    """Write a header with `void <name>_act(const double *obs, double *action)`, which gives what `agent.act` does.
+def export_c(
+    agent: Controller, path: PathLike, name: str = "policy", *, fallback: Any = None, dtype: Any = "float64"
+) -> int:
+    """Write a header whose `<name>_start`, `<name>_step` and `<name>_act` give what the frozen agent's methods do.
 
-    Where `act` would refuse the observation, as for NaN, it gives `fallback`: by default the action nearest to 0.
-    Returns the bytes of constant data in the header.
+    Args:
+        agent: Any learner that chooses actions.
+        path: The file to write.
+        name: The prefix of every identifier.
+        fallback: The action for a reading that is refused, as NaN is, when there is no last action to hold. By default
+            it is the action nearest to 0.
+        dtype: "float64", or "float32" for a header with no double in it.
+
+    Returns:
+        The bytes of constant data in the header.
     """
     check_controller(agent)
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or re.fullmatch(_KEYWORD, name):
@@ -68,13 +72,14 @@ def export_c(agent: Controller, path: PathLike, name: str = "policy", *, fallbac
         raise FileExistsError(
             f"the header would overwrite {path}, which looks like a saved agent: give it another name"
         )
-    policy, safe = translate(agent), _fallback(agent.actions, fallback)
-    sizes = {"N_INPUTS": agent.n_inputs, "ACTION_SIZE": len(safe)}
-    sizes["N_CENTERS"], sizes["N_OUTPUTS"] = np.shape(policy.tables["weights"])
-    tables = {key: np.asarray(value, float) for key, value in ({"fallback": safe} | policy.tables).items()}
+    c, policy, safe = dialect(dtype), translate(agent), _fallback(agent.actions, fallback)
+    sizes = {"N_INPUTS": agent.n_inputs, "ACTION_SIZE": len(safe)} | policy.sizes
+    given = {"largest": c.largest_input, "fallback": safe} | policy.tables
+    tables = {key: c.table(key, np.asarray(value, float)) for key, value in given.items()}
     lines = [f"#define NAME_{key} {size}" for key, size in sizes.items()]
-    lines += ["", *(_declaration(key, table) for key, table in tables.items())]
-    text = _HEADER.replace("CODE", policy.code).replace("DATA", "\n".join(lines)).replace("NAME_", f"{name}_")
+    lines += ["", *(c.declaration(key, table) for key, table in tables.items())]
+    code = c.code(pieces.CHECKS + policy.code + pieces.STEP, tables)
+    text = _HEADER.format(preamble=c.preamble, data="\n".join(lines), code=code).replace("NAME_", f"{name}_")
     with replacing(path) as file:
         file.write(text.encode())
     return sum(table.nbytes for table in tables.values())
@@ -95,17 +100,3 @@ def _fallback(declared: Array | Bounds, given: Any) -> Array:
     if action.shape != declared.low.shape or not (np.isfinite(action) & (action == action.clip(*declared))).all():
         raise ValueError(f"fallback must be an action from {declared.low} to {declared.high}, not {given!r:.80}")
     return action
-
-
-def _declaration(key: str, table: Array) -> str:
-    if np.isnan(table).any():
-        raise ValueError(f"the agent's {key} hold NaN, so it cannot be exported")
-    return f"static const double NAME_{key}{''.join(f'[{n}]' for n in table.shape)} = {_initializer(table)};"
-
-
-def _initializer(table: Array) -> str:
-    """Python's `repr` of a double reads back in C as the same double."""
-    if table.ndim == 2:
-        return "{\n" + "".join(f"    {_initializer(row)},\n" for row in table) + "}"
-    numbers = ", ".join(map(repr, table.ravel().tolist())).replace("inf", "HUGE_VAL")
-    return "{" + textwrap.fill(numbers, 100, subsequent_indent=" " * 5) + "}" if table.ndim else numbers

@@ -3,6 +3,57 @@
 `weights` has a row for each centre and a column for each output.
 """
 
+CHECKS = """
+typedef double NAME_real;
+
+static inline int NAME_in_range(const double *numbers, int count) {
+    for (int i = 0; i < count; i++)
+        if (!(fabs(numbers[i]) <= NAME_largest)) return 0;
+    return 1;
+}
+
+static inline int NAME_accepts(const double *obs) { return NAME_in_range(obs, NAME_N_INPUTS); }
+
+static inline void NAME_copy(const double *source, double *action) {
+    for (int j = 0; j < NAME_ACTION_SIZE; j++) action[j] = source[j];
+}
+"""
+
+# A learner's own code defines NAME_state, with at least these fields, and NAME_advance.
+MEMORYLESS = """
+typedef struct {
+    double action[NAME_ACTION_SIZE]; /* The one in force. */
+    char begun, known, running;      /* Whether there has been a call, an action that was applied, and a reading. */
+} NAME_state;
+
+static inline void NAME_advance(NAME_state *s, const double *obs, const double *setpoint) {
+    (void)setpoint;
+    NAME_act(obs, s->action);
+}
+"""
+
+STEP = """
+/* One sample. applied and action may be the same array. A state that is all zeros starts by itself. */
+static inline int NAME_step(NAME_state *s, const double *obs, const double *setpoint, const double *applied,
+                            double *action) {
+    const int told = applied && NAME_in_range(applied, NAME_ACTION_SIZE);
+    const int good = NAME_accepts(obs) && (!setpoint || NAME_accepts(setpoint)) && (!applied || told);
+    if (!s->begun) NAME_copy(NAME_fallback, s->action);
+    s->begun = 1;
+    if (told) { NAME_copy(applied, s->action); s->known = 1; }
+    if (good) { NAME_advance(s, obs, setpoint); s->running = 1; }
+    NAME_copy(s->action, action);
+    return good;
+}
+
+/* The first sample, or the first after a break. The state may hold anything. */
+static inline int NAME_start(NAME_state *s, const double *obs, const double *setpoint, const double *applied,
+                             double *action) {
+    s->begun = s->known = s->running = 0;
+    return NAME_step(s, obs, setpoint, applied, action);
+}
+"""
+
 WRAP = """
 /* A difference along input i, the short way round if it is periodic. */
 static inline double NAME_wrap(int i, double value) {
@@ -86,7 +137,7 @@ static inline void NAME_act(const double *obs, double *action) {
     NAME_outputs(obs, out);
     for (int k = 1; k < NAME_N_OUTPUTS; k++)
         if (out[k] > out[best]) best = k;
-    NAME_copy(NAME_levels[best], action);
+    for (int j = 0; j < NAME_ACTION_SIZE; j++) action[j] = NAME_levels[best][j];
 }
 """
 
@@ -121,7 +172,7 @@ static inline void NAME_track(const double *obs, const double *setpoint, double 
         error[i] = NAME_wrap(i, obs[i] - setpoint[i]);
         line[i] = radius > 0.0 ? radius * sin(error[i] / radius) : error[i];
         move[i] = NAME_wrap(i, setpoint[i] - NAME_learned_setpoint[i]);
-        const double away = fmin(fabs(NAME_wrap(i, error[i] - NAME_rest[i])) * NAME_inverse_width[i], 1e100);
+        const double away = fmin(fabs(NAME_wrap(i, error[i] - NAME_rest[i])) * NAME_inverse_width[i], NAME_largest);
         distance2 += away * away;
     }
     NAME_outputs(error, out);

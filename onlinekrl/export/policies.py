@@ -21,19 +21,20 @@ from onlinekrl.task.actions import Bounds
 
 
 class Part(NamedTuple):
-    """C code, and the constants that it names."""
+    """C code, and the constants and the sizes that it names."""
 
     code: str
     tables: dict[str, Any]
+    sizes: dict[str, int] = {}  # noqa: RUF012  (It is never changed.)
 
     def then(self, other: "Part") -> "Part":
         """This part, followed by one that calls it."""
-        return Part(self.code + other.code, self.tables | other.tables)
+        return Part(self.code + other.code, self.tables | other.tables, self.sizes | other.sizes)
 
 
 @functools.singledispatch
 def translate(agent: Controller) -> Part:
-    """All of a learner's `act`."""
+    """All of a frozen learner's `act` and `step`."""
     raise TypeError(f"a {type(agent).__name__} cannot be exported to C")
 
 
@@ -46,7 +47,7 @@ def _sarsa(agent: TrueOnlineSarsa | KernelDyna) -> Part:
 def _actor_critic(agent: ActorCritic) -> Part:
     features, declared = _selective(agent._core.dictionary, agent.actor_weights), agent.actions
     if isinstance(declared, Bounds):
-        return features.then(_clip(agent, *declared)).then(Part(pieces.MEAN, {}))
+        return features.then(_clip(agent, *declared)).then(Part(pieces.MEAN + pieces.MEMORYLESS, {}))
     return features.then(_best(agent))
 
 
@@ -67,7 +68,9 @@ def _dhp(agent: TrueOnlineDHP) -> Part:
         "feedforward": used * linear.feedforward,
     }
     features = _selective(d, by_center(d, core.actor.swapaxes(0, 1)))
-    return features.then(_clip(agent, core.actuator.low, core.actuator.high)).then(Part(pieces.TRACK, tables))
+    return features.then(_clip(agent, core.actuator.low, core.actuator.high)).then(
+        Part(pieces.TRACK + pieces.MEMORYLESS, tables)
+    )
 
 
 @translate.register
@@ -88,8 +91,8 @@ def _klspi(agent: KLSPI) -> Part:
         "inverse_width": axes.inverse_width,
         "prior": fitted.prior - fitted.prior[0],
     }
-    tables |= _rows(points[: agent.n_centers], agent.weights)
-    return Part(pieces.GAUSSIAN + pieces.EXPANSION, tables).then(_best(agent))
+    scores = _rows(points[: agent.n_centers], agent.weights).then(Part(pieces.GAUSSIAN + pieces.EXPANSION, tables))
+    return scores.then(_best(agent))
 
 
 def _selective(d: Dictionary, weights: Array) -> Part:
@@ -101,18 +104,19 @@ def _selective(d: Dictionary, weights: Array) -> Part:
         "period": d.scale.axes["period"],
         "inverse_width": d.scale.axes["inverse_width"],
     }
-    tables |= _rows(by_center(d, d.centers[:, COORDINATES:]), weights)
-    return Part(pieces.WRAP + pieces.GAUSSIAN + pieces.SELECTIVE, tables)
+    rows = _rows(by_center(d, d.centers[:, COORDINATES:]), weights)
+    return rows.then(Part(pieces.WRAP + pieces.GAUSSIAN + pieces.SELECTIVE, tables))
 
 
-def _rows(centers: Array, weights: Array) -> dict[str, Array]:
+def _rows(centers: Array, weights: Array) -> Part:
     """C has no empty arrays, so an empty dictionary gets one centre with no weight."""
     tables = {"centers": centers, "weights": weights}
-    return {key: table if len(table) else np.zeros((1, table.shape[1])) for key, table in tables.items()}
+    tables = {key: table if len(table) else np.zeros((1, table.shape[1])) for key, table in tables.items()}
+    return Part("", tables, {"N_CENTERS": len(tables["weights"]), "N_OUTPUTS": weights.shape[1]})
 
 
 def _best(agent: Controller) -> Part:
-    return Part(pieces.BEST, {"levels": np.reshape(agent.actions, (len(agent.actions), -1))})
+    return Part(pieces.BEST + pieces.MEMORYLESS, {"levels": np.reshape(agent.actions, (len(agent.actions), -1))})
 
 
 def _clip(agent: Controller, low: Array, high: Array) -> Part:

@@ -10,6 +10,7 @@ import numpy as np
 
 import onlinekrl as krl
 from loop_bench.cases import Case
+from loop_bench.exported import Exported
 from loop_bench.known import LQG, MPC, Known
 from loop_bench.running import Classic, Learner, Rig, Run, told
 from loop_bench.simulators import outside_rig
@@ -131,8 +132,6 @@ def _load_step(run: Run, middle: Any) -> tuple[float, float]:
 
 
 def loads(bench: Bench) -> Row:
-    from loop_bench.exported import Exported
-
     if not bench.holds("PI"):
         return None
     middle, results = bench.case.setpoints(0, 50).mean(axis=0), []
