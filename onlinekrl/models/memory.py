@@ -17,7 +17,7 @@ from onlinekrl.native.memory import Array, zeros
 from onlinekrl.transitions import Transitions
 
 # The poles of the banks of changes and of actions. A plant gets the first pair that fits in `MOST_PAST` numbers.
-_POLES = (
+_POLES: tuple[tuple[tuple[float, ...], tuple[float, ...]], ...] = (
     (
         (0.0,) * 4 + (0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
         (0.0,) * 8 + (0.3, 0.3, 0.4, 0.4, 0.5, 0.5, 0.6, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95),

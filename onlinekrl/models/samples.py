@@ -33,7 +33,8 @@ class Samples(NamedTuple):
 
     def take(self, rows: Array) -> "Samples":
         """Some of the rows."""
-        return Samples(self.axes, *(column[rows] for column in self[1:6]), self.unit, self.resolution)
+        columns = self.points[rows], self.changes[rows], self.steps[rows], self.weights[rows], self.charges[rows]
+        return Samples(self.axes, *columns, self.unit, self.resolution)
 
 
 class Sums(NamedTuple):
