@@ -50,7 +50,8 @@ _COUNTS = Choices(2, len(RATES), len(DECAYS), len(DECAYS), 2, 2)
 def first_settings(layout: Layout) -> Settings:
     """Where the first search starts."""
     blocks = 2 * (layout.n_inputs + layout.n_actuators) + 1
-    return Settings(np.zeros((layout.n_inputs, blocks)), np.tile(Choices(), (layout.n_inputs, 1)))
+    choices = np.tile(Choices(), (layout.n_inputs, 1))
+    return Settings(np.zeros((layout.n_inputs, blocks)), choices, np.zeros(layout.n_actuators))
 
 
 @functools.cache
@@ -215,9 +216,8 @@ class Regression:
         """The cost by which structures are compared: it gives no credit for shrinking a negligible misfit."""
         return solution.cost + self.rows * math.log1p(floor * self.rows / solution.misfit) + solution.choices.rate
 
-    def choose(self, output: int, settings: Settings) -> Work[Solution]:
+    def choose(self, output: int, choices: Choices, scales: Array) -> Work[Solution]:
         """The best solution for one reading. The past must earn its place."""
-        choices, scales = Choices(*settings.choices[output].tolist()), settings.scales[output]
         # From few rows, a search could miss that the plant is exactly linear.
         if self.rows > len(self._columns[0]) and not len(self._kernels):
             flat = np.where(self._counts[0] > 0, _MOST_SCALE, scales)
@@ -228,6 +228,10 @@ class Regression:
         if plain.misfit < NEGLIGIBLE * self.rows:
             return plain
         full = yield from self.tune(output, choices._replace(past=1), scales, Choices._fields[1:])
+        if full.choices[2:] != Choices()[2:] and not len(self._kernels):  # Early rows may have led to a dead end.
+            fresh = yield from self.tune(output, Choices(1, full.choices.rate), np.minimum(full.scales, 3.0))
+            if fresh.cost < full.cost:
+                full = yield from self.tune(output, fresh.choices, fresh.scales, Choices._fields[1:])
         return full if self.worth(full) < self.worth(plain) - SURE else plain
 
     def weights(self, solution: Solution) -> Work[tuple[Array, Array]]:

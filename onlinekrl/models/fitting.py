@@ -1,10 +1,12 @@
 """From samples to a posterior: the affine fit, and the steps that it shares with the kernel part."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.models.evidence import NEGLIGIBLE, RATES, SURE, Regression, Solution
+from onlinekrl.models import prelude
+from onlinekrl.models.evidence import NEGLIGIBLE, RATES, SURE, Choices, Regression, Solution
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.posterior import Bumps, Posterior, Settings, no_bumps
 from onlinekrl.models.samples import LoadFilter, Samples, feature_cost
@@ -18,9 +20,23 @@ _FEWEST_FOR_TAILS = 32  # Rows. With fewer, weights could explain away whatever 
 _SKETCH = 16  # Random directions by which the information in a row is measured.
 
 
-def settings_of(solutions: list[Solution]) -> Settings:
-    """Of each reading's solution."""
-    return Settings(np.array([one.scales for one in solutions]), np.array([one.choices for one in solutions]))
+class Solved(NamedTuple):
+    """A regression, solved for every reading."""
+
+    regression: Regression
+    solutions: list[Solution]
+    settings: Settings
+
+
+def solve_all(layout: Layout, samples: Samples, bumps: Bumps, settings: Settings, *, freely: bool) -> Work[Solved]:
+    """Fit these features, from these settings. The choices among them move only if `freely`."""
+    yield 40.0 + len(bumps.centers) ** 3 / 40_000
+    regression, solutions = Regression(layout, samples, bumps), []
+    for i, choices in enumerate(settings.choices.tolist()):
+        search = regression.choose if freely else regression.tune
+        solutions.append((yield from search(i, Choices(*choices), settings.scales[i])))
+    scales, choices = np.array([one.scales for one in solutions]), np.array([one.choices for one in solutions])
+    return Solved(regression, solutions, Settings(scales, choices, settings.prelude))
 
 
 def project(samples: Samples, bumps: Bumps, matrix: Array) -> Work[Array]:
@@ -46,8 +62,9 @@ def residuals(samples: Samples, bumps: Bumps, weights: Array, rates: Array) -> W
     return raw, errors
 
 
-def conclude(regression: Regression, solutions: list[Solution]) -> Work[tuple[Posterior, Array]]:
-    """The posterior of these solutions, and its one-step errors in standard units."""
+def conclude(solved: Solved) -> Work[tuple[Posterior, Array]]:
+    """The posterior, and its one-step errors in standard units."""
+    regression, solutions, settings = solved
     samples, size, count = regression.samples, regression.size, len(solutions)
     weights, roots, newest = np.zeros((count, 1 + size)), np.zeros((count, 1 + size, 1 + size)), np.zeros(count)
     noise = np.sqrt([one.misfit / regression.rows for one in solutions]) * samples.unit
@@ -61,8 +78,9 @@ def conclude(regression: Regression, solutions: list[Solution]) -> Work[tuple[Po
         roots[i, 1:, 1 : 1 + root.shape[1]] = noise[i] * root
         roots[i, 0] = -mean[:size] @ roots[i, 1:]
         roots[i, 0, 0] = noise[i] / math.sqrt(regression.rows + 1)
-    settings, unit = settings_of(solutions), samples.unit
+    unit = samples.unit
     rates, uses_past = np.array(RATES)[settings.choices[:, 1]], settings.choices[:, 0] > 0
+    uses_past |= regression.bumps.metric[regression.layout.past].any()
     raw, errors = yield from residuals(samples, regression.bumps, weights[:, 1:], rates)
     wander = np.zeros(count)
     for part, cost in pieces(len(raw), 0.005 + count / 200):
@@ -80,39 +98,45 @@ def reweigh(samples: Samples, errors: Array) -> Work[Samples | None]:
     """
     if len(errors) < _FEWEST_FOR_TAILS:
         return None
-    weights, charges = yield from row_weights(errors, np.maximum(samples.resolution, 0.3 * math.sqrt(NEGLIGIBLE)), SURE)
+    weights = yield from row_weights(errors, np.maximum(samples.resolution, 0.3 * math.sqrt(NEGLIGIBLE)), SURE)
     yield 10.0 + len(errors) / 100
     if np.abs(np.log(weights / samples.weights)).max() < 0.7:
         return None
-    return samples._replace(weights=weights, charges=charges)
+    return samples._replace(weights=weights)
 
 
 def fit_robustly(layout: Layout, samples: Samples, bumps: Bumps, settings: Settings) -> Work[tuple[Posterior, Samples]]:
     """The best posterior on these features, by iterated reweighting; and the samples with the weights that it used."""
     for remaining in range(_REWEIGHINGS, -1, -1):
-        yield 40.0 + len(bumps.centers) ** 3 / 40_000
-        regression, solutions = Regression(layout, samples, bumps), []
-        for output in range(layout.n_inputs):
-            solutions.append((yield from regression.choose(output, settings)))
-        posterior, errors = yield from conclude(regression, solutions)
-        if not remaining or (weighted := (yield from reweigh(samples, errors))) is None:
+        posterior, errors = yield from conclude((yield from solve_all(layout, samples, bumps, settings, freely=True)))
+        if not remaining:
             break
-        samples, settings = weighted, posterior.settings
+        settings = posterior.settings
+        offset = None if posterior.n_centers else (yield from prelude.next_offset(layout, samples, posterior, errors))
+        if offset is not None:
+            yield from prelude.shift(layout, samples, offset)
+            settings = settings._replace(prelude=settings.prelude + offset)
+        if offset is None or remaining < _REWEIGHINGS:  # A first offset leaves the errors out of date.
+            weighted = yield from reweigh(samples, errors)
+            if weighted is None and offset is None:
+                break
+            samples = weighted or samples
     return posterior, samples
 
 
 def fit_affine(layout: Layout, samples: Samples, settings: Settings) -> Work[tuple[Posterior, Samples]]:
-    """`fit_robustly`, with no kernel part."""
-    return fit_robustly(layout, samples, no_bumps(samples.points.shape[1]), settings)
+    """`fit_robustly` on samples fresh from `gather`, with no kernel part."""
+    yield from prelude.shift(layout, samples, settings.prelude)
+    return (yield from fit_robustly(layout, samples, no_bumps(samples.points.shape[1]), settings))
 
 
-def dullest_pages(samples: Samples, posterior: Posterior, kept: int) -> Work[Array]:
-    """The full pages to drop so that `kept` remain: those that tell least about the weights.
+def rank_pages(samples: Samples, posterior: Posterior, pages: int, newest: int) -> Work[Array]:
+    """The first `pages` pages, from the one that tells least about the weights to the one that tells most.
 
-    A row's information is the posterior's variance there, so one move outweighs any length of holding still. The newest
-    quarter always stays, and the oldest pages count half, so that equals give way to their successors.
+    A row's information is the posterior's variance there, so one move outweighs any length of holding still. The
+    `newest` pages come last whatever they tell, and the oldest count half, so that equals give way to their successors.
     """
-    pages, size = len(samples.points) // PAGE, posterior.weights.shape[1]
+    size = posterior.weights.shape[1]
     rng, sketch = np.random.default_rng(0), np.zeros((size - 1, _SKETCH))
     for root, noise in zip(posterior.roots, posterior.noise, strict=True):
         yield 30.0 + size * (size + 300) / 1200
@@ -123,6 +147,7 @@ def dullest_pages(samples: Samples, posterior: Posterior, kept: int) -> Work[Arr
         yield cost
         filtered = loads(seen[part], samples.steps[part], samples.weights[part])
         information[part] = np.einsum("ij,ij->i", filtered, filtered)
-    yield 30.0 + pages / 10
-    merit = information[: pages * PAGE].reshape(pages, PAGE).sum(1) * np.linspace(0.5, 1.0, pages)
-    return np.sort(np.argsort(merit[: pages - kept // 4], kind="stable")[: pages - kept])
+    yield 30.0 + pages / 4
+    merit = np.bincount(samples.places // PAGE, information, pages)[:pages] * np.linspace(0.5, 1.0, pages)
+    merit[pages - newest :] = np.inf
+    return np.argsort(merit, kind="stable")

@@ -9,22 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.kernels import ald
-from onlinekrl.models.evidence import SURE, Choices, Regression, Solution
-from onlinekrl.models.fitting import conclude, fit_robustly, reweigh, settings_of
+from onlinekrl.models.evidence import SURE
+from onlinekrl.models.fitting import Solved, conclude, fit_robustly, rank_pages, reweigh, solve_all
 from onlinekrl.models.memory import Layout
-from onlinekrl.models.posterior import GAUSSIAN, Bumps, Posterior, Settings, no_bumps
+from onlinekrl.models.posterior import GAUSSIAN, Bumps, Posterior, Settings
+from onlinekrl.models.proving import error_ratio
 from onlinekrl.models.samples import Samples, feature_cost
 from onlinekrl.models.slices import Work, pieces
-from onlinekrl.models.store import PAGE
+from onlinekrl.models.store import PAGE, Store
 from onlinekrl.native.memory import Array
 
 FEWEST_ROWS = 48
-_FLOOR = 1e-6  # A misfit under this share of the change's variance earns nothing.
+_FLOOR = 1e-8  # A misfit under this share of the change's variance earns nothing.
 _INDEPENDENT = 1e-6  # The ALD threshold.
 _SPREAD = 0.25  # The variance of the rows, in squared widths, under a first metric.
 _POWER = 0.5
 _ZOOM = 1.4
-_SCOUTS = 24  # The centres of a first look.
+_EARNED = 0.15  # The share of the free-run error that a new kernel part must remove. Half of that keeps one.
 _PROBES = 384  # The rows at which gradients are taken.
 
 
@@ -33,22 +34,18 @@ class Effort(NamedTuple):
 
     rows: int
     rounds: int
+    scouts: int  # The centres of a first look.
 
 
-QUICK, THOROUGH = Effort(1024, 1), Effort(4096, 8)
+QUICK, THOROUGH = Effort(1024, 1, 24), Effort(4096, 8, 512)
 
 
-class _Trial(NamedTuple):
-    regression: Regression
-    solutions: list[Solution]
+def _sees_past(trial: Solved) -> bool:
+    return bool(trial.regression.bumps.metric[trial.regression.layout.past].any())
 
-    @property
-    def cost(self) -> float:
-        return sum(self.regression.worth(one, _FLOOR) for one in self.solutions) + self.regression.samples.charges.sum()
 
-    @property
-    def metric(self) -> Array:
-        return self.regression.bumps.metric
+def _cost(trial: Solved) -> float:
+    return sum(trial.regression.worth(one, _FLOOR) for one in trial.solutions) + SURE * _sees_past(trial)
 
 
 def _spaced(count: int, most: int) -> Array:
@@ -56,13 +53,13 @@ def _spaced(count: int, most: int) -> Array:
     return np.arange(count) if count <= most else np.unique((np.arange(most) * 0.6180339887 % 1.0 * count).astype(int))
 
 
-def _thinned(samples: Samples, most: int) -> Work[Samples]:
-    """At most `most` rows, in runs, so that the load can still be followed."""
-    count = len(samples.points)
-    if count <= most:
+def _telling(samples: Samples, posterior: Posterior, most: int) -> Work[Samples]:
+    """At most `most` rows: the pages that tell most."""
+    if len(samples.points) <= most:
         return samples
-    yield 30.0 + most * samples.points.shape[1] / 500
-    return samples.take((_spaced(count // PAGE, most // PAGE)[:, None] * PAGE + np.arange(PAGE)).ravel())
+    ranked = yield from rank_pages(samples, posterior, int(samples.places[-1]) // PAGE + 1, 0)
+    yield 60.0 + most * samples.points.shape[1] / 500
+    return samples.take(np.isin(samples.places // PAGE, ranked[-(most // PAGE) :], kind="table"))
 
 
 def place(samples: Samples, metric: Array, capacity: int) -> Work[Bumps]:
@@ -92,31 +89,20 @@ class _Search:
         metric = np.diag(lengths)[:, lengths > 0.0]
         return metric * np.sqrt(_SPREAD / self._spread(metric))
 
-    def sees_past(self, metric: Array) -> bool:
-        """Whether the banks count."""
-        return bool(metric[self.layout.past].any())
+    def try_bumps(self, bumps: Bumps, settings: Settings, *, freely: bool) -> Work[Solved]:
+        """`solve_all`, on the search's rows."""
+        return solve_all(self.layout, self.samples, bumps, settings, freely=freely)
 
-    def try_bumps(self, bumps: Bumps, settings: Settings, *, freely: bool) -> Work[_Trial]:
-        """Fit these features, from these settings. The choices among them move only if `freely`."""
-        yield 40.0 + len(bumps.centers) ** 3 / 40_000
-        regression, solutions = Regression(self.layout, self.samples, bumps), []
-        for i, choices in enumerate(settings.choices.tolist()):
-            work = (
-                regression.choose(i, settings) if freely else regression.tune(i, Choices(*choices), settings.scales[i])
-            )
-            solutions.append((yield from work))
-        return _Trial(regression, solutions)
-
-    def try_metric(self, metric: Array, settings: Settings, *, freely: bool = False) -> Work[_Trial]:
+    def try_metric(self, metric: Array, settings: Settings, *, freely: bool = False) -> Work[Solved]:
         """`try_bumps`, on new centres."""
         return (
             yield from self.try_bumps((yield from place(self.samples, metric, self.capacity)), settings, freely=freely)
         )
 
-    def along_gradients(self, trial: _Trial) -> Work[Array]:
+    def along_gradients(self, trial: Solved) -> Work[Array]:
         """The metric that the trial's own gradients suggest, with the rows as widely spread as before."""
-        bumps, size = trial.regression.bumps, len(trial.metric)
-        used = np.flatnonzero(trial.metric.any(1))
+        bumps, size = trial.regression.bumps, trial.regression.samples.points.shape[1]
+        used = np.flatnonzero(bumps.metric.any(1))
         products = np.zeros((len(used), len(used)))
         for solution in trial.solutions:
             weights = (yield from trial.regression.weights(solution))[0][size:]
@@ -127,29 +113,34 @@ class _Search:
             yield 20.0 + slopes.size * (len(used) + 40) / 30_000
             slopes -= slopes.mean(0)  # A constant slope is the affine part's business.
             own = slopes.T @ slopes / len(slopes)
-            products += own / (own.trace() + 3.0 * solution.misfit / trial.regression.rows + _FLOOR * 100)
+            products += own / (own.trace() + 3.0 * solution.misfit / trial.regression.rows + 1e-4)
         yield 60.0 + len(used) ** 2 / 10
         values, vectors = np.linalg.eigh(products)
         metric = np.zeros((size, len(used)))
         metric[used] = vectors * (np.maximum(values, 0.0) + 1e-4 * values[-1] + 1e-30) ** _POWER
-        return metric * np.sqrt(self._spread(trial.metric) / self._spread(metric))
+        return metric * np.sqrt(self._spread(bumps.metric) / self._spread(metric))
 
-    def improve(self, best: _Trial) -> Work[_Trial]:
-        """One round of proposals."""
-        settings = settings_of(best.solutions)
-        trial = yield from self.try_metric((yield from self.along_gradients(best)), settings)
-        best = min(best, trial, key=lambda one: one.cost)
+    def improve(self, start: Solved) -> Work[Solved]:
+        """One round of proposals: the gradients' metric, another width, and failing those, more or less past."""
+        settings = start.settings
+        best = min(start, (yield from self.try_metric((yield from self.along_gradients(start)), settings)), key=_cost)
         for zoom in (_ZOOM, 1.0 / _ZOOM):
-            trial = yield from self.try_metric(best.metric * zoom, settings)
-            if trial.cost < best.cost:
-                return trial
-        return best
+            trial = yield from self.try_metric(best.regression.bumps.metric * zoom, settings)
+            if _cost(trial) < _cost(best):
+                best = trial
+                break
+        if _cost(best) < _cost(start) - SURE or not (
+            _sees_past(best) or any(one.choices.past for one in best.solutions)
+        ):
+            return best
+        return min(best, (yield from self.afresh(not _sees_past(best), settings, 2)), key=_cost)
 
-
-def _forgiving(samples: Samples) -> Samples:
-    """Weights that doubt only gross errors. What an affine fit took for outliers may be the very curvature sought."""
-    weights = np.minimum(100.0 * samples.weights, 1.0)
-    return samples._replace(weights=weights, charges=np.where(weights < 1.0, samples.charges, 0.0))
+    def afresh(self, with_past: bool, settings: Settings, turns: int) -> Work[Solved]:
+        """A round metric, turned so many times along its gradients."""
+        trial = yield from self.try_metric(self.round_metric(with_past), settings, freely=True)
+        for _ in range(turns):
+            trial = yield from self.try_metric((yield from self.along_gradients(trial)), trial.settings)
+        return trial
 
 
 def _carried_over(earlier: Posterior, samples: Samples) -> Array:
@@ -159,38 +150,52 @@ def _carried_over(earlier: Posterior, samples: Samples) -> Array:
     return earlier.bumps.metric * np.r_[ratio, ratio[samples.axes.period > 0.0]][:, None]
 
 
+def _scout(search: _Search, affine: Posterior) -> Work[Solved | None]:
+    """A first trial with a kernel part, unless the evidence is no higher than without."""
+    plain = yield from search.try_bumps(affine.bumps, affine.settings, freely=False)
+    best = yield from search.afresh(False, affine.settings, 0)
+    if affine.has_past:
+        best = min(best, (yield from search.afresh(True, affine.settings, 0)), key=_cost)
+    return best if _cost(best) < _cost(plain) - SURE else None
+
+
 def fit_kernels(
-    layout: Layout, samples: Samples, affine: Posterior, earlier: Posterior, capacity: int, effort: Effort
+    layout: Layout, store: Store, samples: Samples, fits: tuple[Posterior, Posterior], capacity: int, effort: Effort
 ) -> Work[Posterior]:
-    """The best fit with a kernel part, starting from the `earlier` best; or `affine`, if the evidence prefers that."""
-    count = len(samples.points)
+    """The best fit with a kernel part; or the affine fit, unless that loses both on the evidence and in free runs.
+
+    `fits` are the affine fit of these samples, with whose weights they come, and the earlier best.
+    """
+    (affine, earlier), count = fits, len(samples.points)
     if not capacity or count < FEWEST_ROWS or (affine.noise**2 < _FLOOR * samples.unit**2).all():
         return affine
-    capacity, some = min(capacity, count // 2), (yield from _thinned(samples, effort.rows))
+    if affine.settings.prelude.any():  # The start was not at rest, and no guess at it is good enough to bend to.
+        samples = samples.take(samples.steps >= min(2 * PAGE, count // 8))
+    # What the affine fit took for outliers may be the very curvature sought, so only gross errors stay in doubt.
+    lenient, capacity = samples._replace(weights=np.minimum(100.0 * samples.weights, 1.0)), min(capacity, count // 2)
+    some = yield from _telling(lenient, affine, effort.rows)
     yield 100.0
-    search, flat = _Search(layout, some, capacity), no_bumps(samples.points.shape[1])
-    rival = yield from search.try_bumps(flat, affine.settings, freely=False)
-    search.samples = _forgiving(some)
+    search = _Search(layout, some, capacity if earlier.n_centers else min(capacity, effort.scouts + layout.n_inputs))
     if earlier.n_centers:
         best = yield from search.try_metric(_carried_over(earlier, samples), earlier.settings)
+    elif (first := (yield from _scout(search, affine))) is not None:
+        best, search.capacity = first, capacity
     else:
-        plain, scouts = (yield from search.try_bumps(flat, affine.settings, freely=False)), []
-        search.capacity = capacity if effort is THOROUGH else min(capacity, _SCOUTS + layout.n_inputs)
-        for with_past in (False, True)[: 1 + affine.has_past]:
-            scouts.append((yield from search.try_metric(search.round_metric(with_past), affine.settings, freely=True)))
-        best = min(scouts, key=lambda one: one.cost + SURE * search.sees_past(one.metric))
-        if best.cost > plain.cost - SURE:
-            return affine
-        search.capacity = capacity
-    for _ in range(effort.rounds):
-        errors = (yield from conclude(best.regression, best.solutions))[1]
-        search.samples = (yield from reweigh(search.samples, errors)) or search.samples
-        start = yield from search.try_bumps(best.regression.bumps, settings_of(best.solutions), freely=True)
-        best = yield from search.improve(start)
-        if best.cost > start.cost - SURE:
-            break
-    if best.cost > rival.cost - 2.0 * SURE:
         return affine
-    if search.samples.points is samples.points:
-        samples = search.samples
-    return (yield from fit_robustly(layout, samples, best.regression.bumps, settings_of(best.solutions)))[0]
+    for _ in range(effort.rounds):
+        errors = (yield from conclude(best))[1]
+        search.samples = (yield from reweigh(search.samples, errors)) or search.samples
+        start = yield from search.try_bumps(best.regression.bumps, best.settings, freely=True)
+        best = yield from search.improve(start)
+        if _cost(best) > _cost(start) - SURE:
+            break
+    plain = yield from search.try_bumps(affine.bumps, affine.settings, freely=True)
+    if _cost(best) > _cost(plain) - SURE:
+        return affine
+    bent = (yield from conclude(best))[0]
+    rival = (yield from conclude(plain))[0]
+    ratio = yield from error_ratio(layout, store, search.samples, bent, rival)
+    if ratio > (1.0 - _EARNED / 2.0 if earlier.n_centers else 1.0 - _EARNED):
+        return affine
+    samples = search.samples if some is lenient else lenient
+    return (yield from fit_robustly(layout, samples, bent.bumps, bent.settings))[0]

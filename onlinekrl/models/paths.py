@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.models.memory import Layout, Memory, measure, new_memory, push, rest
+from onlinekrl.models.memory import Layout, Memory, measure, new_memory, push
 from onlinekrl.models.posterior import Posterior
 from onlinekrl.models.surface import Surface, new_surface, predict, publish
 from onlinekrl.native.compiler import batch
@@ -45,7 +45,7 @@ def follow_load(posterior: Posterior, errors: Array, starts: Array | None = None
     """
     means, variances = np.zeros((2, len(errors) + 1, errors.shape[1]))
     noise, variances[0] = posterior.noise**2 + 1e-300, posterior.load_spread**2
-    drift = noise * posterior.rate**2 / (1.0 - posterior.rate)
+    drift = posterior.drift
     for t, error in enumerate(errors if posterior.rate.any() else ()):
         if starts is not None and starts[t]:
             means[t], variances[t] = 0.0, variances[0]
@@ -54,43 +54,68 @@ def follow_load(posterior: Posterior, errors: Array, starts: Array | None = None
     return means, variances
 
 
+@batch
+def _fading_sums(kicks: Array, kept: Array) -> None:
+    """Add to each row the share `kept` of the row before."""
+    for t in range(1, len(kicks)):
+        for i in range(len(kept)):
+            kicks[t, i] += kept[i] * kicks[t - 1, i]
+
+
+def _future_loads(
+    posterior: Posterior, mean: Array, variance: Array, steps: int, rng: np.random.Generator | None
+) -> Array:
+    """The load from now on. It forgets its value just fast enough to keep the spread that it had in the data."""
+    drift = np.minimum(posterior.drift, posterior.load_spread**2)
+    loads = np.zeros((steps, len(mean)))
+    if rng:
+        loads = rng.standard_normal(loads.shape) * np.sqrt(np.vstack([variance, loads[1:] + drift]))
+    loads[0] += mean
+    _fading_sums(loads, np.sqrt(1.0 - drift / (posterior.load_spread**2 + 1e-300)))
+    return loads
+
+
 class Runner:
     """Paths of one posterior and of its draws."""
 
     def __init__(self, layout: Layout, posterior: Posterior) -> None:
         self._layout, self._posterior = layout, posterior
         self._memory, self._surface = new_memory(layout), new_surface(layout, posterior.n_centers)
+        self._shown: Posterior | None = None
 
-    def _path(self, plant: Posterior, obs: Array, before: Array, actions: Array, added: Array) -> Array:
-        """From rest under the action `before`, through the readings `obs`, and on."""
+    def _path(self, plant: Posterior, x: Array, obs: Array, actions: Array, added: Array) -> Array:
+        """From the regressors `x`, through the readings `obs`, and on."""
         path = np.empty((len(actions) + 1, obs.shape[1]))
         path[: len(obs)] = obs
-        publish(self._surface, plant)
-        rest(self._memory, obs[0], before)
+        if plant is not self._shown:
+            publish(self._surface, plant)
+        self._shown, self._memory.x[:] = plant, x
         _run(self._memory, self._surface, actions, len(obs), added, path)
         return path
+
+    def resume(self, x: Array, actions: Array, load: Array) -> Array:
+        """The expected path from the regressors `x`, under a steady load."""
+        added = np.repeat(load[None], len(actions), 0)
+        return self._path(self._posterior, x, x[None, : len(load)], np.array(actions, order="C"), added)
 
     def simulate(self, obs: Array, actions: Array, rng: np.random.Generator | None = None) -> Array:
         """The expected path after the readings `obs`, or with `rng` a plausible one, with its own noise and load."""
         if len(obs) > len(actions):
             return obs.copy()
         plant, given = self._posterior.draw(rng) if rng else self._posterior, len(obs) - 1
-        added = np.zeros((len(actions), obs.shape[1]))
-        self._path(plant, obs, actions[0], actions[:given], added[:given])
+        x, added = self._layout.rest(obs[0], actions[0]), np.zeros((len(actions), obs.shape[1]))
+        self._path(plant, x, obs, actions[:given], added[:given])
         means, variances = follow_load(plant, added[:given])
-        added[given:] = means[-1]
+        added[given:] = _future_loads(plant, means[-1], variances[-1], len(actions) - given, rng)
         if rng:
-            noise, walk = plant.noise * rng.standard_normal((2, *added[given:].shape))
-            walk *= plant.rate / np.sqrt(1.0 - plant.rate)
-            walk[0] = np.sqrt(variances[-1]) * rng.standard_normal(obs.shape[1])
-            added[given:] += noise + walk.cumsum(0)
-        return self._path(plant, obs, actions[0], actions, added)
+            added[given:] += plant.noise * rng.standard_normal(added[given:].shape)
+        return self._path(plant, x, obs, actions, added)
 
     def respond(self, obs: Array, before: Array, actions: Array, rng: np.random.Generator | None = None) -> Array:
         """The response to `actions`, less `obs`, of a plant that a load holds at rest there under `before`."""
         plant = self._posterior.draw(rng) if rng else self._posterior
-        holding = -plant.mean(self._layout.rest(obs, before)[None])
-        return self._path(plant, obs[None], before, actions, np.repeat(holding, len(actions), 0)) - obs
+        x = self._layout.rest(obs, before)
+        return self._path(plant, x, obs[None], actions, np.repeat(-plant.mean(x[None]), len(actions), 0)) - obs
 
 
 def band(mean: Array, paths: list[Array]) -> Band:

@@ -47,10 +47,11 @@ def no_bumps(size: int) -> Bumps:
 
 
 class Settings(NamedTuple):
-    """What the evidence chose, with a row for each reading. See `evidence`."""
+    """What the evidence chose, from which the next search starts."""
 
-    scales: Array
+    scales: Array  # This and the next have a row for each reading. See `evidence`.
     choices: Array
+    prelude: Array  # See `prelude`.
 
 
 class Posterior(NamedTuple):
@@ -72,6 +73,11 @@ class Posterior(NamedTuple):
     def has_past(self) -> bool:
         """Whether the past matters. If not, f does not depend on the banks at all."""
         return bool(self.uses_past.any())
+
+    @property
+    def drift(self) -> Array:
+        """The variance of one step of the load."""
+        return (self.noise * self.rate) ** 2 / (1.0 - self.rate)
 
     @property
     def n_centers(self) -> int:

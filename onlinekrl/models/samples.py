@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.kernels.expansion import Axes, n_coordinates
+from onlinekrl.kernels.periodic import wrap_columns
+from onlinekrl.models import spikes
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.posterior import Bumps, points_of
 from onlinekrl.models.slices import Work, pieces
@@ -23,18 +25,18 @@ class Samples(NamedTuple):
     """Rows in the order of time."""
 
     axes: Axes
+    unit: Array
+    resolution: Array  # The least change of each reading that is not zero, over `unit`.
     points: Array
     changes: Array  # Over `unit`.
     steps: Array  # The number of each row's step.
+    continues: Array  # Whether a row follows the one before it, in the same episode.
+    places: Array  # In the store.
     weights: Array  # The precision of each row's error, relative to the usual.
-    charges: Array  # What each weight adds to the cost: see `tails`.
-    unit: Array
-    resolution: Array  # The least change of each reading that is not zero, over `unit`.
 
     def take(self, rows: Array) -> "Samples":
         """Some of the rows."""
-        columns = self.points[rows], self.changes[rows], self.steps[rows], self.weights[rows], self.charges[rows]
-        return Samples(self.axes, *columns, self.unit, self.resolution)
+        return Samples(self.axes, self.unit, self.resolution, *(column[rows] for column in self[3:]))
 
 
 class Sums(NamedTuple):
@@ -45,31 +47,55 @@ class Sums(NamedTuple):
     log_det: float  # Of the errors' covariance, less that of their weights.
 
 
+def _sound_rows(layout: Layout, store: Store, count: int) -> Work[list[tuple[Array, Array]]]:
+    """The places and the contents of the first `count` rows, in short runs, without those that are spoiled."""
+    runs, ends = [], np.empty((count, layout.n_inputs + 1))
+    for part, cost in pieces(count, 0.04 + store.pages.shape[2] / 200):
+        yield cost / 2.0
+        places = np.arange(part.start, part.stop)
+        runs.append((places, rows := read(store, places)))
+        ends[part] = rows[:, layout.size :]
+    bounds, sound = (yield from spikes.limits(layout, ends[:, :-1], ends[:, -1])), []
+    for places, rows in runs:
+        yield 10.0 + rows.size / 800
+        wild = np.abs(rows[:, :-1]) > bounds
+        kept = ~wild.any(1) if wild.any() else slice(None)
+        sound.append((places[kept], rows[kept]))
+    return [run for run in sound if len(run[0])] if 4 * sum(len(places) for places, _ in sound) > count else runs
+
+
 def gather(layout: Layout, store: Store, count: int, axes: Axes | None = None) -> Work[Samples]:
-    """The first `count` rows of the store, in the standard units of `axes`, or else in their own."""
-    size, width = layout.size, store.pages.shape[2]
-    first = read(store, np.arange(1))[0]
-    parts, total, squares, least = [], np.zeros(width), np.zeros(width), np.full(layout.n_inputs, np.inf)
-    for part, cost in pieces(count, 0.04 + width / 200):
-        yield 25.0 + cost
-        rows = read(store, np.arange(part.start, part.stop))
+    """The sound ones of the store's first `count` rows, in the standard units of `axes`, or else in their own."""
+    runs, size, width = (yield from _sound_rows(layout, store, count)), layout.size, store.pages.shape[2]
+    first, total, squares, least = runs[0][1][0], np.zeros(width), np.zeros(width), np.full(layout.n_inputs, np.inf)
+    for _, rows in runs:
+        yield 25.0 + rows.size / 300
         shifted, moves = rows - first, np.abs(rows[:, size:-1])
         total += np.ones(len(rows)) @ shifted
         squares += np.einsum("ij,ij->j", shifted, shifted)
         least = np.minimum(least, np.where(moves > 0.0, moves, np.inf).min(0))
-        parts.append((part, cost, rows))
     yield 60.0
+    places = np.concatenate([places for places, _ in runs])
+    count, end = len(places), 0
     mean, spread = first + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0.0))
     spread[spread <= 1e-13 * np.abs(mean) + 1e-140] = 0.0
     axes = _standard_axes(layout, mean, spread) if axes is None else axes
     unit = np.where(spread > 0.0, spread, np.abs(mean) + 1e-140)[size:-1]
     points, changes, steps = np.empty((count, n_coordinates(axes))), np.empty((count, len(unit))), np.empty(count)
-    for part, cost, rows in parts:
-        yield cost
+    readings = np.empty_like(changes)
+    for _, rows in runs:
+        yield 15.0 + rows.size / 200
+        part = slice(end, end := end + len(rows))
         points[part], changes[part], steps[part] = points_of(axes, rows[:, :size]), rows[:, size:-1] / unit, rows[:, -1]
-    return Samples(
-        axes, points, changes, steps, np.ones(count), np.zeros(count), unit, np.where(least < np.inf, least / unit, 0.0)
-    )
+        readings[part] = rows[:, : layout.n_inputs]
+    continues = np.zeros(count, bool)
+    for part, cost in pieces(count - 1, 0.01 + layout.n_inputs / 200):
+        yield cost
+        later = slice(part.start + 1, part.stop + 1)
+        jumps = wrap_columns(readings[later] - readings[part], layout.periods) / unit - changes[part]
+        continues[later] = (np.abs(jumps) < 1e-9).all(1) & (steps[later] == steps[part] + 1.0)
+    resolution = np.where(least < np.inf, least / unit, 0.0)
+    return Samples(axes, unit, resolution, points, changes, steps, continues, places, np.ones(count))
 
 
 def _standard_axes(layout: Layout, mean: Array, spread: Array) -> Axes:

@@ -9,7 +9,7 @@ from onlinekrl import checks
 from onlinekrl.kernels.expansion import new_axes
 from onlinekrl.models import store as stores
 from onlinekrl.models.evidence import first_settings, lapack
-from onlinekrl.models.fitting import dullest_pages, fit_affine
+from onlinekrl.models.fitting import fit_affine, rank_pages
 from onlinekrl.models.memory import Layout, Memory, new_memory
 from onlinekrl.models.metric import QUICK, THOROUGH, fit_kernels
 from onlinekrl.models.posterior import GAUSSIAN, Posterior, points_of, posterior_arrays, read_posterior
@@ -130,7 +130,7 @@ class Stream:
         self._set_fits((affine, best))
         if with_kernel:
             best = yield from fit_kernels(
-                layout, samples, affine, best, self._capacity, THOROUGH if thorough else QUICK
+                layout, store, samples, (affine, best), self._capacity, THOROUGH if thorough else QUICK
             )
             if best is not self.posterior:
                 yield 60.0
@@ -139,7 +139,7 @@ class Stream:
             return np.empty(0, int)
         if best.axes is not samples.axes:
             samples = (yield from gather(layout, store, rows, best.axes))._replace(weights=samples.weights)
-        return (yield from dullest_pages(samples, best, self._kept))
+        return (yield from rank_pages(samples, best, rows // PAGE, self._kept // 4))[: -self._kept]
 
     def _set_fits(self, fits: Fits) -> None:
         self._fits = fits

@@ -50,7 +50,10 @@ def publish(surface: Surface, posterior: Posterior) -> None:
     rank, blocks = posterior.bumps.metric.shape[1], -(-posterior.n_centers // LANES)
     surface.info["rank"], surface.info["blocks"] = rank, blocks
     if blocks:
-        surface.metric[:rank], surface.centers[:blocks, -rank:] = posterior.bumps.metric.T, pack(posterior.bumps.centers)
+        surface.metric[:rank], surface.centers[:blocks, -rank:] = (
+            posterior.bumps.metric.T,
+            pack(posterior.bumps.centers),
+        )
         surface.weights[:] = 0.0
         surface.weights.reshape(len(weights), -1)[:, : posterior.n_centers] = weights
 
@@ -94,7 +97,9 @@ def slopes(surface: Surface, out: Array) -> None:
             total = splat(0.0)
             for block in range(surface.info.blocks):
                 share = load(surface.row, block) * load(surface.weights, (i, block))
-                total = fma(share, load(surface.centers, (block, len(point) - surface.info.rank + r)) - surface.seen[r], total)
+                total = fma(
+                    share, load(surface.centers, (block, len(point) - surface.info.rank + r)) - surface.seen[r], total
+                )
             surface.pull[r] = lanes.total(total)
         sine = len(axes.period)
         for column in range(out.shape[1]):

@@ -26,27 +26,24 @@ def _student(squares: Array, least: Array, freedom: float) -> tuple[float, Array
     return _constant(freedom, size) - 0.5 * (tails + np.log(variances).sum()), variances
 
 
-def row_weights(errors: Array, least: Array, sure: float) -> Work[tuple[Array, Array]]:
-    """Each row's expected precision, and the charge that makes its weighted Gaussian cost the t distribution's.
+def row_weights(errors: Array, least: Array, sure: float) -> Work[Array]:
+    """Each row's expected precision; all 1 unless heavy tails cut minus twice the log likelihood by `sure`.
 
-    Costs are minus twice the log likelihood. The weights are 1 unless heavy tails cut the cost by `sure`. No reading's
-    scale is under `least`.
+    No reading's scale is under `least`.
     """
     count, size = errors.shape
     yield 200.0
     squares = errors[:: -(-count * size // _MOST_NUMBERS) if count > 64 else 1] ** 2
     variances = np.maximum(squares.mean(0), least**2)
     best = -0.5 * (squares.mean(0) / variances + np.log(variances)).sum() + 0.5 * sure / len(squares)
-    chosen, weights, charges = None, np.ones(count), np.zeros(count)
+    chosen, weights = None, np.ones(count)
     for freedom in _FREEDOMS:
         likelihood, variances = _student(squares, least**2, freedom)
         if likelihood > best:
             best, chosen = likelihood, (freedom, 1.0 / variances)
     if chosen is not None:
         freedom, precisions = chosen
-        fixed = (freedom + size) * (math.log1p(size / freedom) - 1.0) - 2.0 * _constant(freedom, size)
-        for part, cost in pieces(count, 0.015 + size / 500):
+        for part, cost in pieces(count, 0.005 + size / 500):
             yield cost
             weights[part] = (freedom + size) / (freedom + errors[part] ** 2 @ precisions)
-            charges[part] = fixed + freedom * weights[part] - (freedom + size) * np.log(weights[part])
-    return weights, charges
+    return weights
