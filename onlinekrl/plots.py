@@ -11,7 +11,7 @@ from onlinekrl.agent.base import Controller, Learner
 from onlinekrl.learners.dyna.learner import KernelDyna
 from onlinekrl.native.memory import Array
 from onlinekrl.running.training import History
-from onlinekrl.transitions import Transitions
+from onlinekrl.transitions import Transitions, check_transitions
 
 _MOST_POINTS = 5000
 
@@ -85,7 +85,7 @@ def model_trajectories(
     """
     if not isinstance(agent, KernelDyna):
         raise TypeError(f"expected a KernelDyna, not {agent!r:.80}")
-    agent._check_transitions(data)
+    check_transitions(data, agent.n_inputs)
     horizon, data = checks.integer("horizon", horizon, 1), data[:_MOST_POINTS]
     names = [f"input {i}" for i in range(agent.n_inputs)] if labels is None else [literal(label) for label in labels]
     if len(names) != agent.n_inputs:

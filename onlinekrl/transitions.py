@@ -7,6 +7,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from onlinekrl.agent.base import check_rows
+from onlinekrl.agent.protocol import LARGEST_INPUT
+from onlinekrl.running import collecting
+
 _FIELDS = ("obs", "actions", "rewards", "next_obs", "terminated", "truncated")
 Source = str | Callable[[Any], ArrayLike]  # A column's name, or a function of the columns.
 
@@ -140,9 +144,7 @@ class Transitions:
             actions: The values from which random actions are drawn. By default the agent's, or else the environment's.
             episodes: Stop sooner, once this many episodes have ended.
         """
-        from onlinekrl.running import collecting as rollout  # Imports the learners, which import this module.
-
-        return cls(*rollout.collect(env, policy, steps, seed, epsilon, actions, episodes))
+        return cls(*collecting.collect(env, policy, steps, seed, epsilon, actions, episodes))
 
     @property
     def n_inputs(self) -> int:
@@ -179,6 +181,18 @@ class Transitions:
                 sizes = self.actions[0].size, other.actions[0].size
                 raise ValueError(f"cannot merge actions of {sizes[0]} numbers with ones of {sizes[1]}")
         return Transitions(*(np.concatenate([getattr(part, field) for part in (self, *others)]) for field in _FIELDS))
+
+
+def check_transitions(data: Transitions, n_inputs: int) -> None:
+    """Refuse data that a learner of `n_inputs` cannot take."""
+    if not isinstance(data, Transitions):
+        raise TypeError(f"the data must be onlinekrl.Transitions, not {type(data).__name__}")
+    if data.n_inputs != n_inputs:
+        raise ValueError(f"expected {n_inputs} numbers in an observation, but the data has {data.n_inputs}")
+    for name in ("obs", "rewards", "next_obs"):
+        column = getattr(data, name)
+        if not -LARGEST_INPUT <= column.min() <= column.max() <= LARGEST_INPUT:
+            check_rows(f"the data's {name}", column)
 
 
 def _table(name: str, values: Any, n: int | None = None, width: int | None = None) -> NDArray[np.float64]:

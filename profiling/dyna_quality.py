@@ -23,7 +23,7 @@ import onlinekrl as krl
 from onlinekrl.jit import normal
 from onlinekrl.native.memory import Array
 from onlinekrl.plants import rigs
-from onlinekrl.running.training import ClosedLoop
+from onlinekrl.running.loop import close_loop
 
 STEPS, PATIENCE, FIRST_SEED = 10_000, 4000, 2_000_000
 RANGES = {  # Those of the observation spaces. CartPole's are its failure limits, and the speeds that it reaches.
@@ -75,7 +75,7 @@ def scores_along(
     agent: krl.KernelDyna, plant: krl.Plant, judge: krl.Plant, seed: int, checks: Sequence[int]
 ) -> Iterator[float]:
     """The greedy score at each check of one unbroken run."""
-    loop = ClosedLoop(agent, plant, seed)
+    loop = close_loop(agent, plant, seed)
     for steps in checks:
         sum(loop.run(steps, np.inf))
         yield krl.evaluate(agent, judge, 100, FIRST_SEED).mean()

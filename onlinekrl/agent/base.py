@@ -11,7 +11,7 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.agent import checkpoint
 from onlinekrl.agent.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_entry_point, connect, entry_points
-from onlinekrl.agent.options import as_saved, checked
+from onlinekrl.agent.options import checked
 from onlinekrl.agent.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
 from onlinekrl.files import PathLike
 from onlinekrl.kernels import dictionary
@@ -20,7 +20,6 @@ from onlinekrl.native.pointers import pin, pinned_type
 from onlinekrl.plants.plant import Plant
 from onlinekrl.task.actions import Bounds, cut, declare_levels
 from onlinekrl.task.spaces import Interface, describe
-from onlinekrl.transitions import Transitions
 
 _SETTABLE = ("learning", "setpoint")
 FEWEST_TOGETHER = 16  # A smaller batch goes row by row.
@@ -198,16 +197,6 @@ class Learner:
             raise ValueError(f"expected {expected} numbers in an observation, but got {found}")
         return array
 
-    def _check_transitions(self, data: Transitions) -> None:
-        if not isinstance(data, Transitions):
-            raise TypeError(f"the data must be onlinekrl.Transitions, not {type(data).__name__}")
-        if data.n_inputs != self.n_inputs:
-            raise ValueError(f"expected {self.n_inputs} numbers in an observation, but the data has {data.n_inputs}")
-        for name in ("obs", "rewards", "next_obs"):
-            column = getattr(data, name)
-            if not -LARGEST_INPUT <= column.min() <= column.max() <= LARGEST_INPUT:
-                _check_rows(f"the data's {name}", column)
-
     def _single(self, obs: Any) -> Array:
         array = self._observations(obs)
         if array.ndim != 1:
@@ -224,7 +213,7 @@ class Learner:
             self._many(self._address, request, batch, out)
         except ValueError:
             if array.ndim == 2:
-                _check_rows("the observations", batch)
+                check_rows("the observations", batch)
             raise
         return out if array.ndim == 2 else out[0]
 
@@ -299,7 +288,7 @@ class Controller(Learner):
         try:
             return self._act_all(np.ascontiguousarray(array))
         except ValueError:
-            _check_rows("the observations", array)
+            check_rows("the observations", array)
             raise
 
     def predict(
@@ -322,7 +311,7 @@ class Controller(Learner):
         return declared.take(out.ravel().astype(np.intp), 0)
 
 
-def _check_rows(name: str, rows: Array) -> None:
+def check_rows(name: str, rows: Array) -> None:
     """Name the first row that no learner takes, if there is one. This is for after a faster check has failed."""
     bad = np.argwhere(~(np.abs(rows) <= LARGEST_INPUT))
     if len(bad):
@@ -333,8 +322,7 @@ def _check_rows(name: str, rows: Array) -> None:
 
 
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
-    """Pickles name this function, so it must stay in this module."""
-    learner = kind(**as_saved(kind, options))
+    learner = kind(**options)
     learner._restore(arrays)
     return learner
 

@@ -20,9 +20,9 @@ from onlinekrl.native.compiler import compiled, inline
 from onlinekrl.native.memory import Array
 from onlinekrl.native.objects import ANY_OBJECT, KNOWN, identity, read_float, read_floats
 from onlinekrl.native.pointers import Pinned, pin, pinned_type, pinned_value
+from onlinekrl.task.actions import LEVEL_TOLERANCE
 
 UNREAD = -1
-LEVEL_TOLERANCE = 2e-7  # An action this close to a level, relative to its size, is that level after a float32.
 TERMINATED, TRUNCATED, APPLIED = 8, 16, 32  # Added to a request from Python, where each argument costs 10 ns.
 _REQUEST = (types.int64, types.float64, types.boolean, types.boolean, types.int64)
 _MATRIX = types.float64[:, ::1]

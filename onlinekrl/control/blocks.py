@@ -15,7 +15,7 @@ from onlinekrl.control.settling import Output, on_settled_inputs
 from onlinekrl.extras import require
 from onlinekrl.learners.dhp.learner import TrueOnlineDHP
 from onlinekrl.native.memory import Array
-from onlinekrl.running.training import check_controller
+from onlinekrl.running.matching import check_controller
 from onlinekrl.task.actions import Bounds
 
 control = require("control", "control")

@@ -12,7 +12,7 @@ from onlinekrl.agent.base import Controller
 from onlinekrl.export.policies import translate
 from onlinekrl.files import PathLike, replacing
 from onlinekrl.native.memory import Array
-from onlinekrl.running.training import check_controller
+from onlinekrl.running.matching import check_controller
 from onlinekrl.task.actions import Bounds, level_indices
 
 _KEYWORD = (

@@ -1,7 +1,7 @@
 """A state's selective features: the Gaussians of the centres that are about as near as its nearest."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,8 +66,9 @@ def shortlist(d: Dictionary, x: Array, f: Features, limit: float) -> int:
         notes[np.uint64(hits), 0] = group << LANES | near
         hits += near != 0
     for k in range(hits):
-        group = np.int64(notes[k, 0]) >> LANES
-        near = np.int64(notes[k, 0]) & at_most(load(d.boxes, (group, VACANCY)), 0.0)
+        note: Any = np.int64(notes[k, 0])
+        group = note >> LANES
+        near = note & at_most(load(d.boxes, (group, VACANCY)), 0.0)
         while near:
             listed[np.uint64(count)] = group * LANES + first_lane(near)
             count += 1

@@ -1,4 +1,4 @@
-"""Allocating a learner's state, and walking over it."""
+"""Allocating a learner's state, copying it, and walking over it."""
 
 import functools
 import math
@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from onlinekrl.native.compiler import inline
 
 Array = NDArray[Any]
 Record = Any  # A NumPy record: compiled code reads and writes its fields as attributes, Python code by name.
@@ -50,6 +52,13 @@ def record(**fields: bool | int | float) -> Record:
     holder = np.zeros(1, np.dtype([(name, np.asarray(value).dtype) for name, value in fields.items()], align=True))
     holder[0] = tuple(fields.values())
     return holder[0]
+
+
+@inline
+def copy(source: Array, target: Array) -> None:
+    """`target[:] = source`."""
+    for i in range(len(target)):
+        target[i] = source[i]
 
 
 def saved_arrays(state: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -114,7 +114,7 @@ def _words(value: Any) -> Iterator[int]:
     elif isinstance(value, np.ndarray):
         yield from (0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides)
     else:
-        yield value.base.ctypes.data if isinstance(value, np.void) else value
+        yield np.asarray(value.base).ctypes.data if isinstance(value, np.void) else value
 
 
 def pin(value: tuple[Any, ...]) -> Array:

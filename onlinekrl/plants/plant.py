@@ -10,6 +10,7 @@ from onlinekrl import checks
 from onlinekrl.native.memory import Array
 from onlinekrl.plants.simulation import Simulation, new_simulation
 from onlinekrl.task.actions import Bounds, declare_bounds, declare_levels
+from onlinekrl.task.spaces import Interface
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -71,6 +72,11 @@ class Plant:
         return (
             declare_bounds(self.action_low, self.action_high) if self.actions is None else declare_levels(self.actions)
         )
+
+    @property
+    def interface(self) -> Interface:
+        """What a learner needs to know of it."""
+        return Interface(self.observed, self.declared, self.periods)
 
     def simulate(self, seed: int | None = None) -> Simulation:
         """Compile the functions, and return a fresh state for the functions of `plants.simulation`."""

@@ -1,13 +1,11 @@
-"""Running a compiled plant, alone or in a closed loop with any learner."""
+"""Running a compiled plant."""
 
 from typing import Any, NamedTuple
 
 from numba import NumbaError, types
 
-from onlinekrl.agent.link import Link, send, write_action
-from onlinekrl.agent.protocol import ACT, NOT_APPLIED, START, STEP
 from onlinekrl.native.calls import Callee, rebound_argument
-from onlinekrl.native.compiler import batch, compiled, require_compiler
+from onlinekrl.native.compiler import compiled, require_compiler
 from onlinekrl.native.memory import Array, Record, record, zeros
 from onlinekrl.native.random import new_stream
 
@@ -79,32 +77,3 @@ def advance(s: Simulation, u: Array) -> tuple[float, bool, bool]:
     truncated = s.info.length == s.info.limit
     s.info.running = not (terminated or truncated)
     return reward, terminated, truncated
-
-
-@batch
-def run(
-    link: Link, s: Simulation, u: Array, learn: bool, steps: int, returns: Array, lengths: Array
-) -> tuple[int, int]:
-    """Close the loop for `steps` steps, or until `returns` is full. Returns the counts of steps and episodes done.
-
-    `u` carries the pending action from one call to the next. Unless `learn`, the learner acts greedily, unchanged.
-    """
-    done = episodes = 0
-    reward, terminated, truncated = 0.0, False, False
-    while done < steps and episodes < len(returns):
-        if s.info.running:
-            reward, terminated, truncated = advance(s, u)
-            request = STEP
-            done += 1
-        else:
-            reset(s)
-            request, reward, terminated, truncated = START, 0.0, False, False
-        for i in range(len(s.obs)):
-            link.buffers.obs[i] = s.obs[i]
-        write_action(link, send(link, request if learn else ACT, reward, terminated, truncated, NOT_APPLIED))
-        for j in range(len(u)):
-            u[j] = link.buffers.action[j]
-        if not s.info.running:
-            returns[episodes], lengths[episodes] = s.info.total, s.info.length
-            episodes += 1
-    return done, episodes

@@ -18,7 +18,8 @@ from onlinekrl.agent.base import Controller
 from onlinekrl.errors import location
 from onlinekrl.extras import require
 from onlinekrl.plants.plant import Plant
-from onlinekrl.running.training import SCORING_SEED, ClosedLoop, evaluate
+from onlinekrl.running.loop import close_loop
+from onlinekrl.running.training import SCORING_SEED, evaluate
 from onlinekrl.task.spaces import make_env
 
 Outcome = dict[str, Any]  # Either "points", a list of measurements, or "error" and "traceback".
@@ -80,7 +81,7 @@ def _measure(trial: Trial) -> Iterator[dict[str, float]]:
         make = getattr(trial.agent, "for_env", trial.agent)
         options = {name: _familiar(value) for name, value in copy.deepcopy(trial.options).items()}
         agent: Controller = make(env, seed=trial.seed, **options)
-        loop = ClosedLoop(agent, env, trial.seed)
+        loop = close_loop(agent, env, trial.seed)
         for mark in trial.marks:
             earlier = len(loop.returns)
             for _ in loop.run(mark):

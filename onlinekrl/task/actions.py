@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinekrl import checks
-from onlinekrl.agent.link import LEVEL_TOLERANCE
 from onlinekrl.native.memory import Array
 
 MAX_ACTIONS = 1024
+LEVEL_TOLERANCE = 2e-7  # An action this close to a level, relative to its size, is that level after a float32.
 
 
 class Bounds(NamedTuple):

@@ -7,7 +7,6 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.native.memory import Array
-from onlinekrl.plants.plant import Plant
 from onlinekrl.task.actions import MAX_ACTIONS, Bounds, grid
 
 
@@ -36,8 +35,8 @@ def make_env(source: Any, /, **options: Any) -> Any:
 
 def describe(env: Any) -> Interface:
     """Read an environment's spaces, or refuse it with the reason."""
-    if isinstance(env, Plant):
-        return Interface(env.observed, env.declared, env.periods)
+    if isinstance(getattr(env, "interface", None), Interface):  # A `Plant`.
+        return env.interface
     import gymnasium as gym
 
     if isinstance(env, type):
@@ -50,31 +49,31 @@ def describe(env: Any) -> Interface:
     if isinstance(seen, gym.spaces.Discrete):
         return Interface(1, actions, n_labels=int(seen.n))
     if isinstance(seen, gym.spaces.Box | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary) and len(seen.shape) <= 1:
-        plant = getattr(getattr(env, "unwrapped", None), "plant", None)
-        own = isinstance(plant, Plant) and seen is env.unwrapped.observation_space
-        return Interface(int(np.prod(seen.shape)), actions, env.unwrapped.plant.periods if own else None)
+        inner: Any = getattr(getattr(getattr(env, "unwrapped", None), "plant", None), "interface", None)
+        own = isinstance(inner, Interface) and seen is env.unwrapped.observation_space
+        return Interface(int(np.prod(seen.shape)), actions, inner.periods if own else None)
     raise TypeError(
         f"the observation space {seen!s:.80} is not supported: observations must be flat arrays of numbers, "
         "which gymnasium.wrappers.FlattenObservation can make"
     )
 
 
-def stepper(env: Any, declared: Array | Bounds) -> Callable[[Any], Any]:
-    """`env.step` for an agent with the `declared` actions, which fit its space but may differ from it in form.
+def converter(env: Any, declared: Array | Bounds) -> Callable[[Any], Any] | None:
+    """What turns the `declared` actions, which fit an environment's space, into its form. None if they have it.
 
     A log's actions, for one, are plain floats, where a `Box` takes arrays and a `Discrete` integers.
     """
     taken = _actions(env.action_space)
     if isinstance(declared, Bounds):
-        return env.step
+        return None
     if isinstance(taken, Bounds):
         dtype = taken.low.dtype
-        return env.step if declared.ndim == 2 else lambda action: env.step(np.array([action], dtype))
+        return None if declared.ndim == 2 else lambda action: np.array([action], dtype)
     if declared.ndim == taken.ndim and declared.dtype.kind == "i":
-        return env.step
+        return None
     if taken.ndim == 1:
-        return lambda action: env.step(round(np.asarray(action).item()))
-    return lambda action: env.step(np.rint(np.atleast_1d(action)).astype(taken.dtype))
+        return lambda action: round(np.asarray(action).item())
+    return lambda action: np.rint(np.atleast_1d(action)).astype(taken.dtype)
 
 
 def _actions(space: Any) -> Array | Bounds:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.learners.dyna.experience import Experience, difference
-from onlinekrl.learners.dyna.steps import Steps, copy, new_steps
+from onlinekrl.learners.dyna.steps import Steps, new_steps
 from onlinekrl.learners.dyna.world import World, regress
 from onlinekrl.native.compiler import inline, outline
-from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.memory import Array, Record, copy, record, zeros
 
 LEAST_GAIN = 0.2
 SIZES, SQUARES, PRODUCTS, LAST = range(4)  # The rows of `sums`.

@@ -8,10 +8,10 @@ import numpy as np
 from onlinekrl.kernels.nearest import VACANCY
 from onlinekrl.kernels.periodic import on_circle, wrap
 from onlinekrl.kernels.scale import Scale, new_scale, observe
-from onlinekrl.learners.dyna.steps import Steps, copy, draw, new_steps
+from onlinekrl.learners.dyna.steps import Steps, draw, new_steps
 from onlinekrl.native.compiler import compiled, inline, outline
 from onlinekrl.native.lanes import LANES
-from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.memory import Array, Record, copy, record, zeros
 
 LANDMARKS = 64  # This many starting states, and as many terminal steps, are kept however old they are.
 WILD = 2.5  # Half-ranges from the middle beyond which a reading is not believed.

@@ -21,7 +21,7 @@ from onlinekrl.native.compiler import compiled
 from onlinekrl.native.memory import Array
 from onlinekrl.native.random import new_stream
 from onlinekrl.task.actions import declare_levels, level_indices
-from onlinekrl.transitions import Transitions
+from onlinekrl.transitions import Transitions, check_transitions
 
 MAX_PLANNING, MAX_MEMORY = 1_000_000, 1_000_000
 WIDTH_SHARE, KERNEL = 0.0375, {"threshold": 0.9, "cutoff": 0.01}
@@ -187,7 +187,7 @@ class KernelDyna(Controller):
 
     def _as_log(self, data: Transitions) -> Steps:
         memory = self._core.experience.steps.info
-        self._check_transitions(data)
+        check_transitions(data, self.n_inputs)
         if len(data) > len(memory):
             raise ValueError(
                 f"the data has {len(data):,} steps, but memory is {len(memory):,}: raise memory, or pass a part"

@@ -9,7 +9,6 @@ from onlinekrl.learners.dyna import rollout
 from onlinekrl.learners.dyna.atlas import visits
 from onlinekrl.learners.dyna.ending import Ending
 from onlinekrl.learners.dyna.experience import Experience
-from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import World, look_up
 from onlinekrl.learners.sarsa import algorithm
 from onlinekrl.learners.sarsa import rules as sarsa
@@ -17,7 +16,7 @@ from onlinekrl.learners.sarsa.defaults import bonus_height, horizon
 from onlinekrl.learners.sarsa.state import Sarsa
 from onlinekrl.linear.lazy import raise_values
 from onlinekrl.native.compiler import inline, outline
-from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.memory import Array, Record, copy, record, zeros
 from onlinekrl.native.random import below, uniform
 
 AGE_UNIT, YOUTH = 300.0, 600.0  # The planner's steps in a unit of age; the age by which its random actions have halved.

@@ -25,12 +25,11 @@ from onlinekrl.learners.dyna.experience import (
     write_stops,
 )
 from onlinekrl.learners.dyna.seams import mark_seams
-from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import CENTERS, World, new_world
 from onlinekrl.linear import rls
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.lanes import LANES, load, store
-from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.memory import Array, Record, copy, record, zeros
 from onlinekrl.native.pointers import overwrite
 
 CANDIDATES = 12  # For each centre.

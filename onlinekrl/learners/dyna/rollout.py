@@ -6,10 +6,10 @@ from onlinekrl.kernels.nearest import measure, nearest_slot
 from onlinekrl.learners.dyna import ending
 from onlinekrl.learners.dyna.atlas import any_step
 from onlinekrl.learners.dyna.experience import LANDMARKS, Experience, any_row
-from onlinekrl.learners.dyna.steps import copy, draw
+from onlinekrl.learners.dyna.steps import draw
 from onlinekrl.learners.dyna.world import World, imagine
 from onlinekrl.native.compiler import inline, outline
-from onlinekrl.native.memory import Array
+from onlinekrl.native.memory import Array, copy
 from onlinekrl.native.random import uniform
 
 FROM_CELL = 0.4  # The share of recorded states that are drawn by cell, which favours the rare ones.

@@ -18,13 +18,12 @@ from onlinekrl.kernels.scale import covers, leaves_constant
 from onlinekrl.learners.dyna import ending, refitting, trials, turns
 from onlinekrl.learners.dyna.experience import GAIN, PERIOD, Experience, add_start, add_step, is_clueless
 from onlinekrl.learners.dyna.planning import Dreamer, mature, new_dreamer, practise
-from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import World, look_up, move, new_world, regress
 from onlinekrl.learners.sarsa import algorithm
 from onlinekrl.learners.sarsa import rules as sarsa
 from onlinekrl.learners.sarsa.state import Sarsa
 from onlinekrl.native.compiler import allocating, inline, outline
-from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.memory import Array, Record, copy, record, zeros
 
 FIT_SHARE, STUDY_SHARE = 0.065, 0.064  # Recorded steps refitted, and lessons on termination, for each imagined step.
 RANDOM_STEPS, EPSILON = 20, 0.02

@@ -27,13 +27,6 @@ def new_steps(count: int, n_inputs: int) -> Steps:
 
 
 @inline
-def copy(source: Array, target: Array) -> None:
-    """`target[:] = source`."""
-    for i in range(len(target)):
-        target[i] = source[i]
-
-
-@inline
 def draw(count: int, size: int, rng: Array) -> int:
     """A random row of a ring of `size` rows, to which `count` were added."""
     return below(rng, min(count, size))

@@ -13,14 +13,13 @@ from onlinekrl.learners.dyna.atlas import take_precedent
 from onlinekrl.learners.dyna.ending import Ending
 from onlinekrl.learners.dyna.experience import Experience
 from onlinekrl.learners.dyna.planning import Dreamer, start_afresh
-from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.learners.dyna.world import World, look_up
 from onlinekrl.learners.sarsa import rules as sarsa
 from onlinekrl.learners.sarsa.defaults import horizon
 from onlinekrl.learners.sarsa.state import Sarsa
 from onlinekrl.linear.lazy import end_trace
 from onlinekrl.native.compiler import inline, outline
-from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.memory import Array, Record, copy, record, zeros
 from onlinekrl.native.pointers import overwrite
 from onlinekrl.native.random import uniform
 

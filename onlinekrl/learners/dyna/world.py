@@ -15,10 +15,9 @@ from onlinekrl.kernels.periodic import wrap
 from onlinekrl.kernels.scale import new_scale
 from onlinekrl.learners.dyna.atlas import Atlas, find, new_atlas, take_precedent
 from onlinekrl.learners.dyna.experience import GAIN, HIGH, LOW, MIDDLE, PERIOD, Experience, embed, embedded_size
-from onlinekrl.learners.dyna.steps import copy
 from onlinekrl.native.compiler import compiled, inline, outline
 from onlinekrl.native.lanes import LANES, fma, load, splat, total
-from onlinekrl.native.memory import Array, Record, record, zeros
+from onlinekrl.native.memory import Array, Record, copy, record, zeros
 
 CENTERS = 96
 

@@ -18,7 +18,7 @@ from onlinekrl.linear.lstd import MAX_WEIGHTS, Progress
 from onlinekrl.native.callback import listen
 from onlinekrl.native.memory import Array, saved_arrays
 from onlinekrl.task.columns import Columns
-from onlinekrl.transitions import Transitions
+from onlinekrl.transitions import Transitions, check_transitions
 
 MAX_MEMORY = 10_000_000
 SHORTEST_WAIT, LONGEST_WAIT = 100, 5000
@@ -139,7 +139,7 @@ class LeastSquares(Learner):
         self._core.info["stored"] = len(rows)
 
     def _checked(self, data: Transitions, actions: Callable[[Array], Array]) -> Columns:
-        self._check_transitions(data)
+        check_transitions(data, self.n_inputs)
         return Columns(data.obs, actions(data.actions), data.rewards, data.next_obs, data.terminated, data.truncated)
 
     def _install(self, solution: Solution) -> None:
