@@ -11,8 +11,8 @@ from onlinekrl.learners.klspi.klstd import KLSTD
 from onlinekrl.learners.klspi.learner import KLSPI
 from onlinekrl.learners.loading import load
 from onlinekrl.learners.sarsa.learner import TrueOnlineSarsa, TrueOnlineTD
-from onlinekrl.pid import PID
 from onlinekrl.models.model import KernelModel
+from onlinekrl.pid import PID
 from onlinekrl.plants import Plant
 from onlinekrl.running.training import History, evaluate, train
 from onlinekrl.sweeps import Sweep, sweep

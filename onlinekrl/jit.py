@@ -24,7 +24,7 @@ class SizeError(ValueError):
         return "expected {} numbers, but got {}".format(*self.args)
 
 
-def start(state: State, obs: Any) -> Any:
+def start(state: State, obs: Any, applied: Any = None) -> Any:
     """As `agent.start`."""
     raise TypeError(_OUTSIDE)
 
@@ -130,8 +130,8 @@ by_type(_declared, counted=True)(
 
 
 @_provide(start)
-def _start(state: State, obs: Any) -> Any:
-    return _declared(state, _send(state.link, START, obs, 0.0, False, False, None))
+def _start(state: State, obs: Any, applied: Any = None) -> Any:
+    return _declared(state, _send(state.link, START, obs, 0.0, False, False, applied))
 
 
 @_provide(step)

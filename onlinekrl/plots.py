@@ -85,7 +85,7 @@ def model_trajectories(
     """
     if not isinstance(agent, KernelDyna):
         raise TypeError(f"expected a KernelDyna, not {agent!r:.80}")
-    check_transitions(data, agent.n_inputs)
+    check_transitions(data, agent.n_inputs, needs_rewards=False)
     horizon, data = checks.integer("horizon", horizon, 1), data[:_MOST_POINTS]
     names = [f"input {i}" for i in range(agent.n_inputs)] if labels is None else [literal(label) for label in labels]
     if len(names) != agent.n_inputs:

@@ -24,7 +24,7 @@ class Transitions:
         obs, next_obs: Floats, `(n, n_inputs)`. A 1-D argument is `n` values of a single input.
         actions: Floats, `(n,)`, or `(n, n_actuators)` for several actuators. The values applied, never indices.
             An argument of None, which is enough for prediction, gives the shape `(n, 0)`.
-        rewards: Floats, `(n,)`.
+        rewards: Floats, `(n,)`, or None, which is enough for `KernelModel` and `TrueOnlineDHP`.
         terminated: Booleans, `(n,)`. `next_obs[i]` is a terminal state, whose value is zero.
         truncated: Booleans, `(n,)`. The record breaks off after step `i`, though the plant could have gone on. It is
             also set wherever `next_obs[i]` is not `obs[i + 1]`, and on the last step, but never with `terminated`.
@@ -38,7 +38,7 @@ class Transitions:
         self,
         obs: ArrayLike,
         actions: ArrayLike | None,
-        rewards: ArrayLike,
+        rewards: ArrayLike | None,
         next_obs: ArrayLike,
         terminated: ArrayLike | None = None,
         truncated: ArrayLike | None = None,
@@ -49,7 +49,7 @@ class Transitions:
         absent = actions is None or getattr(actions, "shape", None) == (n, 0)
         applied = np.empty((n, 0)) if absent else _table("actions", actions, n)
         self.actions = applied[:, 0] if applied.shape[1] == 1 else applied
-        self.rewards = _table("rewards", rewards, n, 1)[:, 0]
+        self.rewards: Any = None if rewards is None else _table("rewards", rewards, n, 1)[:, 0]
         self.terminated = _flags("terminated", terminated, n)
         breaks = np.append((self.next_obs[:-1] != self.obs[1:]).any(axis=1), True)
         self.truncated = (_flags("truncated", truncated, n) | breaks) & ~self.terminated
@@ -80,7 +80,7 @@ class Transitions:
         Args:
             state, action, reward: Column names, in any letter case, or functions of whole columns such as
                 `lambda c: -abs(c["pos"])`. A row's action is the one applied in that row's state. A log
-                for prediction needs no action.
+                for prediction needs no action, and one for `KernelModel` or `TrueOnlineDHP` no reward.
             next_state: For a file with a whole transition in each row, the state reached.
             episode: A column whose label changes between episodes.
             terminated, truncated: Flags on an episode's last row: a terminal state, or merely the end of the record.
@@ -162,7 +162,7 @@ class Transitions:
     def __getitem__(self, index: Any) -> "Transitions":
         """The steps chosen by a slice, a mask or indices."""
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return Transitions(*(getattr(self, field)[rows] for field in _FIELDS))
+        return Transitions(*(column if column is None else column[rows] for column in self._columns()))
 
     def __repr__(self) -> str:
         return f"Transitions({len(self)} steps, {self.n_episodes} episodes, {self.n_inputs} inputs)"
@@ -180,16 +180,24 @@ class Transitions:
             if other.actions.shape[1:] != self.actions.shape[1:]:
                 sizes = self.actions[0].size, other.actions[0].size
                 raise ValueError(f"cannot merge actions of {sizes[0]} numbers with ones of {sizes[1]}")
-        return Transitions(*(np.concatenate([getattr(part, field) for part in (self, *others)]) for field in _FIELDS))
+            if (other.rewards is None) != (self.rewards is None):
+                raise ValueError("cannot merge transitions that have rewards with ones that have none")
+        columns = zip(*(part._columns() for part in (self, *others)), strict=True)
+        return Transitions(*(parts[0] if parts[0] is None else np.concatenate(parts) for parts in columns))
+
+    def _columns(self) -> list[Any]:
+        return [getattr(self, field) for field in _FIELDS]
 
 
-def check_transitions(data: Transitions, n_inputs: int) -> None:
+def check_transitions(data: Transitions, n_inputs: int, needs_rewards: bool = True) -> None:
     """Refuse data that a learner of `n_inputs` cannot take."""
     if not isinstance(data, Transitions):
         raise TypeError(f"the data must be onlinekrl.Transitions, not {type(data).__name__}")
     if data.n_inputs != n_inputs:
         raise ValueError(f"expected {n_inputs} numbers in an observation, but the data has {data.n_inputs}")
-    for name in ("obs", "rewards", "next_obs"):
+    if needs_rewards and data.rewards is None:
+        raise ValueError("the data has no rewards, which this learner needs: name the reward's column, or pass them")
+    for name in ("obs", "rewards", "next_obs") if needs_rewards else ("obs", "next_obs"):
         column = getattr(data, name)
         if not -LARGEST_INPUT <= column.min() <= column.max() <= LARGEST_INPUT:
             check_rows(f"the data's {name}", column)

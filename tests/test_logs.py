@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import onlinekrl as krl
 from onlinekrl import KLSPI, KLSTD, Transitions
 
 CLEAN = "pos,vel,u,r\n0.5,-1.25,1,-0.5\n0.25,2,0,-0.25\n-0.001,1500.5,-1,-0.75\n3,4,1,-3\n"
@@ -270,3 +271,14 @@ def test_pairing_equals_a_row_by_row_reading(tmp_path_factory, kinds, late):
 def test_pandas_is_imported_only_to_read():
     code = "import sys, onlinekrl; onlinekrl.Transitions([0], [0], [0], [0]); sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_log_needs_no_reward_but_a_learner_of_rewards_does(read):
+    data, rewarded = read(CLEAN, reward=None), read(CLEAN)
+    assert data.rewards is None and data[1:].merge(data).rewards is None
+    assert (data.obs.tolist(), data.actions.tolist()) == (rewarded.obs.tolist(), rewarded.actions.tolist())
+    with pytest.raises(ValueError, match="have rewards with ones that have none"):
+        data.merge(rewarded)
+    for learner in (krl.KLSPI, krl.KernelDyna):
+        with pytest.raises(ValueError, match="the data has no rewards"):
+            learner(2, np.unique(data.actions)).fit(data)

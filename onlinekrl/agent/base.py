@@ -56,9 +56,12 @@ class Learner:
         self._one, self._many = entry_points(pinned_type(self._state.link))
         self._together: Any = None  # From `batch_entry_point`, once a batch has needed it.
 
-    def start(self, obs: Any) -> Any:
-        """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap."""
-        return self._action(self._send(START, obs))
+    def start(self, obs: Any, *, applied: Any = None) -> Any:
+        """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap.
+
+        `applied` is the action now in force, from which `TrueOnlineDHP` takes over without a bump.
+        """
+        return self._action(self._send(START + self._hand_in(applied), obs))
 
     def step(
         self, obs: Any, reward: float, terminated: bool = False, truncated: bool = False, *, applied: Any = None
@@ -229,14 +232,17 @@ class Learner:
         for flag in (terminated, truncated):
             if type(flag) is not np.bool_ and flag not in (False, True):
                 raise TypeError(f"terminated and truncated must each be True or False, not {flag!r:.40}")
-        request = STEP + (TERMINATED if terminated else 0) + (TRUNCATED if truncated else 0)
+        return STEP + (TERMINATED if terminated else 0) + (TRUNCATED if truncated else 0) + self._hand_in(applied)
+
+    def _hand_in(self, applied: Any) -> int:
+        """Put an applied action, if there is one, in its buffer. Returns what that adds to a request."""
         if applied is None:
-            return request
+            return 0
         array, buffer = checks.floats("applied", applied), self._core.port.scratch.applied
         if array.size != len(buffer):
             raise ValueError(f"expected {len(buffer)} numbers in the applied action, but got {array.size}")
         buffer[...] = array.ravel()
-        return request + APPLIED
+        return APPLIED
 
 
 class Controller(Learner):
@@ -298,6 +304,10 @@ class Controller(Learner):
         array = checks.floats("the observation", observation)
         is_labels = self.n_inputs == 1 and array.ndim == 1 and (len(array) > 1 or episode_start is not None)
         return np.asarray(self.act(array[:, None] if is_labels else array)), state
+
+    def _stand_in(self) -> Self | None:
+        """A frozen copy, to be given `start` and `step` where this learner must not change; None if `act` is enough."""
+        return None
 
     def _act_all(self, batch: Array) -> Array:
         declared, together = self._declared, len(batch) >= FEWEST_TOGETHER

@@ -7,7 +7,7 @@ calls the right one.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onlinekrl.native.compiler import by_type, compiled
+from onlinekrl.native.compiler import by_type, compiled, inline
 from onlinekrl.native.memory import Array, Record, record, zeros
 from onlinekrl.native.random import new_stream
 
@@ -48,8 +48,8 @@ class Rules(NamedTuple):
     `port.scratch.action` and returns 0. `greedy`, `values` and `novelty` change only `scratch` fields.
     """
 
-    begin: Callable[..., int]
-    """`(state, x)`: start an episode."""
+    begin: Callable[..., int] | None
+    """`(state, x)`: start an episode. None if there is an `operate`."""
     advance: Callable[..., int]
     """`(state, x, reward, terminated, truncated, applied)`: learn, set `port.info.td_error`, and choose. `applied` is
     `NOT_APPLIED`, or the index of the action that was applied, or 0 with that action in `port.scratch.applied`."""
@@ -66,26 +66,37 @@ class Rules(NamedTuple):
     greedy_batch: Callable[..., bool] | None = None
     """`(state, batch, out)`, optional: write for each row what `greedy` would give, an action or an index, or return
     False if the rows are to go one at a time."""
+    operate: Callable[..., int] | None = None
+    """`(state, x, fresh, applied)`, optional: choose in a `start` (`fresh`), or in a `step` that learns nothing and
+    does not end the episode. By default that is `begin` while learning, and `greedy` while frozen."""
 
 
 RULES: dict[type, Rules] = {}
 
 
-def _rule(name: str) -> Callable[..., Any]:
+def _rule(name: str, default: Callable[..., Any] | None = None) -> Callable[..., Any]:
     def stub(state: Any, *arguments: Any) -> Any:
         rule = getattr(RULES[type(state)], name)
         return rule and rule(state, *arguments)
 
     @by_type(stub)
     def _(state: Any, *arguments: Any) -> Any:
-        rule = getattr(RULES[state.instance_class], name)
+        rule = getattr(RULES[state.instance_class], name) or default
         return (lambda state, *arguments: rule(state, *arguments)) if rule else lambda state, *arguments: None
 
     stub.__name__ = stub.__qualname__ = name
     return stub
 
 
-_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _greedy_batch = map(_rule, Rules._fields)
+_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _greedy_batch = map(_rule, Rules._fields[:-1])
+
+
+@inline
+def _begin_or_act(state: Any, x: Array, fresh: bool, applied: int) -> int:
+    return _begin(state, x) if state.port.info.learning else _greedy(state, x)
+
+
+_operate = _rule("operate", _begin_or_act)
 
 
 @compiled
@@ -117,12 +128,11 @@ def serve(state: Any, request: int, reward: float, terminated: bool, truncated: 
             info.in_episode = not ended
             return action
     # Nothing is learned across frozen steps: the first step after them begins afresh, as `start` does.
-    learning = request != ACT and info.learning and not ended
-    action = _begin(state, x) if learning else _greedy(state, x)
+    action = _greedy(state, x) if request == ACT or ended else _operate(state, x, request == START, applied)
     if request != ACT:
         if not ended:
             _restrain(state, applied)
-        info.linked, info.in_episode = learning, not ended
+        info.linked, info.in_episode = info.learning and not ended, not ended
     return action
 
 

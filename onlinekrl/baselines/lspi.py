@@ -13,7 +13,7 @@ from onlinekrl.learners.klspi.result import FitResult, conclude
 from onlinekrl.linear.lstd import MAX_WEIGHTS, BlockEvaluator, Features, Samples
 from onlinekrl.native.memory import Array
 from onlinekrl.task.actions import declare_levels, level_indices
-from onlinekrl.transitions import Transitions
+from onlinekrl.transitions import Transitions, check_transitions
 
 
 def _box(low: Any, high: Any, count: int) -> tuple[Array, Array]:
@@ -64,6 +64,7 @@ class LSPI:
     ) -> FitResult:
         """As `KLSPI.fit`, except that an action that the data lacks has the value 0, and may be chosen."""
         actions, m = level_indices(self._levels, data.actions).astype(np.intp), len(self._levels)
+        check_transitions(data, data.n_inputs)
         samples = Samples(data.obs, actions, data.rewards, data.next_obs, ~data.terminated)
         gram = np.eye(checks.integer("the count of features", self._features(data.obs[:1]).size, 1, MAX_WEIGHTS // m))
         evaluator = BlockEvaluator(samples, self._features, self._gamma, self._ridge * np.eye(m), gram, lambda _: None)

@@ -41,7 +41,7 @@ def read_log(
         raise ValueError("rounding actions to the nearest level needs the levels")
     if max_gap is not None and not max_gap > 0:
         raise ValueError("the maximum gap must be positive")
-    state, reward = _sources("state", state), _sources("reward", reward)
+    state, reward = _sources("state", state), [] if reward is None else _sources("reward", reward)
     action = [] if action is None else _sources("action", action)
     next_state = [] if next_state is None else _sources("next_state", next_state)
     named = [*state, *action, *reward, *next_state, episode, terminated, truncated, time]
@@ -91,7 +91,7 @@ def read_log(
     next_obs = obs.take(rows + follows[rows], axis=0) if reached is None else reached.take(rows, axis=0)
     goes_on = follows & np.roll(acts, -1)
     obs, actions, rewards = obs.take(rows, axis=0), actions.take(rows, axis=0), rewards.take(rows + late, axis=0)
-    return obs, actions, rewards, next_obs, terminal[rows + late], ~goes_on[rows]
+    return obs, actions, rewards if reward else None, next_obs, terminal[rows + late], ~goes_on[rows]
 
 
 def _sources(what: str, given: Any) -> list[Any]:

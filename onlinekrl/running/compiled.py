@@ -1,6 +1,6 @@
 """The closed loop on a compiled plant. `loop.ClosedLoop._interpreted` is the same in Python."""
 
-from onlinekrl.agent.link import Link, send, write_action
+from onlinekrl.agent.link import Link, applied_index, send, write_action
 from onlinekrl.agent.protocol import ACT, NOT_APPLIED, START, STEP
 from onlinekrl.native.compiler import batch, inline
 from onlinekrl.native.memory import Array, copy
@@ -9,10 +9,15 @@ from onlinekrl.task.columns import Columns
 
 
 @inline
-def _ask(link: Link | None, request: int, obs: Array, outcome: tuple[float, bool, bool], u: Array) -> None:
+def _ask(
+    link: Link | None, request: int, obs: Array, outcome: tuple[float, bool, bool], u: Array, imposed: bool
+) -> None:
     if link is not None:
         copy(obs, link.buffers.obs)
-        write_action(link, send(link, request, outcome[0], outcome[1], outcome[2], NOT_APPLIED))
+        if imposed:
+            copy(u, link.buffers.applied)
+        applied = applied_index(link) if imposed else NOT_APPLIED
+        write_action(link, send(link, request, outcome[0], outcome[1], outcome[2], applied))
         copy(link.buffers.action, u)
 
 
@@ -38,11 +43,11 @@ def run(
         if not s.info.running:
             reset(s)
             if streams:
-                _ask(link, START, s.obs, nothing, u)
+                _ask(link, START, s.obs, nothing, u, False)
         if recording and imposed[done]:
             copy(tape.actions[done], u)
         elif not streams:
-            _ask(link, ACT, s.obs, nothing, u)
+            _ask(link, ACT, s.obs, nothing, u, False)
         if recording:
             copy(s.obs, tape.obs[done])
             copy(u, tape.actions[done])
@@ -51,7 +56,7 @@ def run(
             copy(s.obs, tape.next_obs[done])
             tape.rewards[done], tape.terminated[done], tape.truncated[done] = outcome
         if streams:
-            _ask(link, STEP, s.obs, outcome, u)
+            _ask(link, STEP, s.obs, outcome, u, recording and imposed[done])
         done += 1
         if not s.info.running:
             returns[episodes], lengths[episodes] = s.info.total, s.info.length

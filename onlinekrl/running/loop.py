@@ -45,7 +45,7 @@ class ClosedLoop:
         agent: A learner, or anything with `act`, or None if every action will be imposed.
         env: A Gymnasium environment, or a `Plant`.
         seed: Seeds the environment.
-        streams: Whether the agent gets `start` and `step`. Otherwise it is only asked to `act`.
+        learn: Whether the agent learns. Otherwise it is asked to `act`, or a frozen copy runs if it has a memory.
         limit: Where episodes are cut.
         convert: Puts an action in the form that the environment takes. A compiled loop needs none.
 
@@ -58,10 +58,12 @@ class ClosedLoop:
         agent: Any,
         env: Any,
         seed: int | None,
-        streams: bool,
+        learn: bool,
         limit: int | None,
         convert: Callable[[Any], Any] | None,
     ) -> None:
+        stand_in = agent._stand_in() if isinstance(agent, Controller) and not learn else None
+        agent, streams = stand_in or agent, learn or stand_in is not None
         self.agent, self.steps, self.returns, self.lengths = agent, 0, list[float](), list[int]()
         self._env, self._seed, self._streams, self._limit, self._convert = env, seed, streams, limit, convert
         self._pending: tuple[Any, Any, float, int] | None = None
@@ -119,7 +121,7 @@ class ClosedLoop:
                     rows.next_obs[done], rows.rewards[done] = obs, reward
                     rows.terminated[done], rows.truncated[done] = terminated, truncated
                 if streams:
-                    action = agent.step(obs, reward, terminated, ended)
+                    action = agent.step(obs, reward, terminated, ended, applied=action if recording else None)
                 done += 1
             self._pending = None if ended else (obs, action, total, length)
             if ended:

@@ -81,7 +81,10 @@ def train(
 def evaluate(
     agent: Controller, env: Any, episodes: int = 100, seed: int | None = None, max_steps: int | None = None
 ) -> Array:
-    """The returns of `episodes` greedy episodes, each cut at `max_steps` if given. The agent does not change."""
+    """The returns of `episodes` greedy episodes, each cut at `max_steps` if given. The agent does not change.
+
+    They run as its frozen steps would, with any memory, integral action and limits.
+    """
     episodes = checks.integer("episodes", episodes, 1)
     limit = None if max_steps is None else checks.integer("max_steps", max_steps, 1)
     loop = close_loop(agent, env, seed, learn=False, limit=limit)
