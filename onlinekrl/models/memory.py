@@ -1,8 +1,8 @@
 """The recent past of a plant, held in orthonormal filter banks.
 
 The regressors are `x = [reading | a bank of past changes for each reading | a bank of past actions for each | action]`,
-and all but the action are the state. A bank is a cascade of all-pass stages (the Takenaka-Malmquist basis): a stage with
-its pole at 0 is a delay of one sample, and the slow stages after those reach hundreds of samples back.
+and all but the action are the state. A bank is a cascade of all-pass stages (the Takenaka-Malmquist basis): a stage
+with its pole at 0 is a delay of one sample, and the slow stages after those reach hundreds of samples back.
 """
 
 import functools
@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onlinekrl.kernels.periodic import wrap
 from onlinekrl.native.compiler import batch, inline
 from onlinekrl.native.memory import Array, zeros
 from onlinekrl.transitions import Transitions
 
 # The poles of the banks of changes and of actions. A plant gets the first pair that fits in `MOST_PAST` numbers.
-_POLES = (
+_POLES: tuple[tuple[tuple[float, ...], tuple[float, ...]], ...] = (
     (
         (0.0,) * 4 + (0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
         (0.0,) * 8 + (0.3, 0.3, 0.4, 0.4, 0.5, 0.5, 0.6, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95),
@@ -68,8 +69,7 @@ def rest(memory: Memory, obs: Array, action: Array) -> None:
 def measure(memory: Memory, obs: Array) -> None:
     """Write the change from the last reading to `obs`, the short way round if it is periodic."""
     for i in range(len(obs)):
-        change, period = obs[i] - memory.x[i], memory.periods[i]
-        memory.change[i] = change - period * np.rint(change / period) if period > 0.0 else change
+        memory.change[i] = wrap(obs[i] - memory.x[i], memory.periods[i])
 
 
 @inline
