@@ -11,7 +11,7 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.agent import checkpoint
 from onlinekrl.agent.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_entry_point, connect, entry_points
-from onlinekrl.agent.options import as_saved, checked
+from onlinekrl.agent.options import checked
 from onlinekrl.agent.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
 from onlinekrl.files import PathLike
 from onlinekrl.kernels import dictionary
@@ -20,7 +20,6 @@ from onlinekrl.native.pointers import pin, pinned_type
 from onlinekrl.plants.plant import Plant
 from onlinekrl.task.actions import Bounds, cut, declare_levels
 from onlinekrl.task.spaces import Interface, describe
-from onlinekrl.transitions import Transitions
 
 _SETTABLE = ("learning", "setpoint")
 FEWEST_TOGETHER = 16  # A smaller batch goes row by row.
@@ -57,9 +56,12 @@ class Learner:
         self._one, self._many = entry_points(pinned_type(self._state.link))
         self._together: Any = None  # From `batch_entry_point`, once a batch has needed it.
 
-    def start(self, obs: Any) -> Any:
-        """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap."""
-        return self._action(self._send(START, obs))
+    def start(self, obs: Any, *, applied: Any = None) -> Any:
+        """Begin an episode, and return its first action. Legal at any time: nothing is learned across the gap.
+
+        `applied` is the action now in force, from which `TrueOnlineDHP` takes over without a bump.
+        """
+        return self._action(self._send(START + self._hand_in(applied), obs))
 
     def step(
         self, obs: Any, reward: float, terminated: bool = False, truncated: bool = False, *, applied: Any = None
@@ -198,16 +200,6 @@ class Learner:
             raise ValueError(f"expected {expected} numbers in an observation, but got {found}")
         return array
 
-    def _check_transitions(self, data: Transitions) -> None:
-        if not isinstance(data, Transitions):
-            raise TypeError(f"the data must be onlinekrl.Transitions, not {type(data).__name__}")
-        if data.n_inputs != self.n_inputs:
-            raise ValueError(f"expected {self.n_inputs} numbers in an observation, but the data has {data.n_inputs}")
-        for name in ("obs", "rewards", "next_obs"):
-            column = getattr(data, name)
-            if not -LARGEST_INPUT <= column.min() <= column.max() <= LARGEST_INPUT:
-                _check_rows(f"the data's {name}", column)
-
     def _single(self, obs: Any) -> Array:
         array = self._observations(obs)
         if array.ndim != 1:
@@ -224,7 +216,7 @@ class Learner:
             self._many(self._address, request, batch, out)
         except ValueError:
             if array.ndim == 2:
-                _check_rows("the observations", batch)
+                check_rows("the observations", batch)
             raise
         return out if array.ndim == 2 else out[0]
 
@@ -240,14 +232,17 @@ class Learner:
         for flag in (terminated, truncated):
             if type(flag) is not np.bool_ and flag not in (False, True):
                 raise TypeError(f"terminated and truncated must each be True or False, not {flag!r:.40}")
-        request = STEP + (TERMINATED if terminated else 0) + (TRUNCATED if truncated else 0)
+        return STEP + (TERMINATED if terminated else 0) + (TRUNCATED if truncated else 0) + self._hand_in(applied)
+
+    def _hand_in(self, applied: Any) -> int:
+        """Put an applied action, if there is one, in its buffer. Returns what that adds to a request."""
         if applied is None:
-            return request
+            return 0
         array, buffer = checks.floats("applied", applied), self._core.port.scratch.applied
         if array.size != len(buffer):
             raise ValueError(f"expected {len(buffer)} numbers in the applied action, but got {array.size}")
         buffer[...] = array.ravel()
-        return request + APPLIED
+        return APPLIED
 
 
 class Controller(Learner):
@@ -299,7 +294,7 @@ class Controller(Learner):
         try:
             return self._act_all(np.ascontiguousarray(array))
         except ValueError:
-            _check_rows("the observations", array)
+            check_rows("the observations", array)
             raise
 
     def predict(
@@ -309,6 +304,10 @@ class Controller(Learner):
         array = checks.floats("the observation", observation)
         is_labels = self.n_inputs == 1 and array.ndim == 1 and (len(array) > 1 or episode_start is not None)
         return np.asarray(self.act(array[:, None] if is_labels else array)), state
+
+    def _stand_in(self) -> Self | None:
+        """A frozen copy, to be given `start` and `step` where this learner must not change; None if `act` is enough."""
+        return None
 
     def _act_all(self, batch: Array) -> Array:
         declared, together = self._declared, len(batch) >= FEWEST_TOGETHER
@@ -322,7 +321,7 @@ class Controller(Learner):
         return declared.take(out.ravel().astype(np.intp), 0)
 
 
-def _check_rows(name: str, rows: Array) -> None:
+def check_rows(name: str, rows: Array) -> None:
     """Name the first row that no learner takes, if there is one. This is for after a faster check has failed."""
     bad = np.argwhere(~(np.abs(rows) <= LARGEST_INPUT))
     if len(bad):
@@ -333,8 +332,7 @@ def _check_rows(name: str, rows: Array) -> None:
 
 
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
-    """Pickles name this function, so it must stay in this module."""
-    learner = kind(**as_saved(kind, options))
+    learner = kind(**options)
     learner._restore(arrays)
     return learner
 
