@@ -59,8 +59,6 @@ class Rules(NamedTuple):
     """`(state, x, out)`."""
     novelty: Callable[..., float]
     """`(state, x)`."""
-    restrain: Callable[..., None] | None = None
-    """`(state, applied)`, optional: amend the action of a `start` or `step` that did not go through `advance`."""
     idle: Callable[..., None] | None = None
     """`(state, steps)`, optional: work between steps. The request `IDLE` passes `steps` in place of `applied`."""
     greedy_batch: Callable[..., bool] | None = None
@@ -88,7 +86,7 @@ def _rule(name: str, default: Callable[..., Any] | None = None) -> Callable[...,
     return stub
 
 
-_begin, _advance, _greedy, _values, _novelty, _restrain, _idle, _greedy_batch = map(_rule, Rules._fields[:-1])
+_begin, _advance, _greedy, _values, _novelty, _idle, _greedy_batch = map(_rule, Rules._fields[:-1])
 
 
 @inline
@@ -130,8 +128,6 @@ def serve(state: Any, request: int, reward: float, terminated: bool, truncated: 
     # Nothing is learned across frozen steps: the first step after them begins afresh, as `start` does.
     action = _greedy(state, x) if request == ACT or ended else _operate(state, x, request == START, applied)
     if request != ACT:
-        if not ended:
-            _restrain(state, applied)
         info.linked, info.in_episode = info.learning and not ended, not ended
     return action
 

@@ -1,59 +1,134 @@
-"""What stands between DHP's actor and the plant: exploration and the rate limit."""
+"""Who chooses the action, the user's controller or ours, and the exploration that is added to it."""
 
 import math
 
-from onlinekrl.agent.protocol import NOT_APPLIED
-from onlinekrl.learners.dhp import model
-from onlinekrl.learners.dhp.state import (
-    DHP,
-    actor_output,
-    clip,
-    doubt,
-    has_samples,
-    is_known,
-)
-from onlinekrl.native.compiler import inline
-from onlinekrl.native.random import normal
+from onlinekrl.learners.dhp.features import Place
+from onlinekrl.learners.dhp.law import ease, govern, propose, restrain
+from onlinekrl.learners.dhp.state import DHP, FUNCTION, GAIN, LOOPS, NOBODY, clip
+from onlinekrl.learners.dhp.tables import ERROR, first
+from onlinekrl.native.callback import call_back
+from onlinekrl.native.compiler import inline, outline
+from onlinekrl.native.memory import Array
+from onlinekrl.native.random import normal, uniform
+from onlinekrl.pid import pid_act, pid_follow, pid_track
 
-EFFORT_RATE, BINDING = 0.05, 0.3  # The share of large moves in which a rate limit may bind.
+CALM = 0.09  # Once our policy is in charge, its noise costs about the square of this share of the cost.
+LEAST, MOST = 0.02, 0.15  # The shares of an action's range that the square wave may have.
+GROWTH = 20.0  # Steps in which a wave that is alone grows by `LEAST`.
+FOLLOWING = 0.05  # How fast a standby with no integral of its own follows an operator's action.
 
 
-@inline
-def explore(s: DHP) -> None:
-    """Line 8: add noise whose cost is a set share of the cost at stake, so that it vanishes at the set point."""
-    info, actuator, place = s.info, s.actuator, s.pending
-    stake = 0.0 if info.wild else info.stake
-    if info.peak_stake > 0.0 and not has_samples(s, model.WARM_UP):
-        stake = min(stake, info.peak_stake)  # Noise of unknown effect must not feed on the error that it causes.
-    info.peak_stake = max(info.peak_stake, stake)
-    info.typical_stake += max(1e-3, 1.0 / s.dictionary.scale.info.clock) * (stake - info.typical_stake)
-    stake += 1e-4 * info.typical_stake + 1e-12 * info.peak_stake
-    for j in range(len(actuator.low)):
+@outline
+def _own_part(s: DHP, fresh: bool) -> None:
+    """Pass the standby the action in `scratch.u` without our probe, which it would otherwise integrate."""
+    for j in range(len(s.scratch.u)):
+        s.scratch.controller[j] = s.scratch.u[j] - (0.0 if fresh else s.standby.added[j])
+
+
+@outline
+def ask_function(s: DHP, known: bool, fresh: bool) -> None:
+    """Call a controller that is a Python function, after telling it of the last action if that is `known`."""
+    if s.info.standby == FUNCTION:
+        _own_part(s, fresh)
+        call_back(s.scratch.controller, 1 if known else 0)
+
+
+@outline
+def standing(s: DHP, place: Place, action: Array) -> None:
+    """The standby's action, were the plant at rest at this place."""
+    n = len(s.setpoint)
+    for j in range(len(action)):
+        action[j] = s.standby.bias[j]
+        for i in range(n):
+            action[j] -= s.standby.gain[j, i] * place.terms[first(ERROR, n) + i]
+
+
+@outline
+def _run_standby(s: DHP, place: Place, obs: Array, known: bool, fresh: bool) -> None:
+    """Bring the standby up to date with this reading, and with the action in `scratch.u` if that is `known`."""
+    standby, u, passed = s.standby, s.scratch.u, s.scratch.controller
+    if s.info.standby == LOOPS:
+        _own_part(s, fresh)
+        pid_follow(standby.loops, s.agenda.aim)
+        if known:
+            pid_track(standby.loops, passed)
+        pid_act(standby.loops, obs, standby.bias)
+    elif s.info.standby == FUNCTION:
+        for j in range(len(u)):
+            standby.bias[j] = passed[j]
+    elif known and (s.law.info.tracking or s.info.standby != GAIN):
+        standing(s, place, passed)
+        for j in range(len(u)):
+            if fresh:
+                standby.bias[j] += u[j] - passed[j]
+            elif s.info.has_policy:
+                standby.bias[j] += FOLLOWING * (u[j] - passed[j])
+            else:
+                standby.bias[j] += FOLLOWING * (u[j] - s.actuator.last[j])
+
+
+@outline
+def _wave(s: DHP, action: Array) -> None:
+    """Add a random square wave, which is slower the longer it has not sufficed. With no standby it grows, too."""
+    probe, actuator, rng = s.probe, s.actuator, s.port.rng
+    info, switches = probe.info, probe.info.left <= 0
+    if switches:
+        info.left = 1 + int(uniform(rng) * (2.0 + 0.2 * info.age))
+    info.age, info.left = info.age + 1, info.left - 1
+    for j in range(len(action)):
+        if switches:
+            flips = uniform(rng) < (0.8 if probe.wave[j] != 0.0 and len(action) == 1 else 0.5)
+            probe.wave[j] = -1.0 if (probe.wave[j] > 0.0) == flips else 1.0
         low, high = actuator.low[j], actuator.high[j]
-        action = clip(actor_output(s, j, place), low, high)
-        spread = math.sqrt(stake / actuator.curvature[j]) if stake > 0.0 else 1e-3 * min(high - low, 1.0)
-        spread = min(spread, 0.25 * (high - low))
-        if s.affine.info.trust == 0.0:
-            effort = 0.0
-            for i in range(len(place.error)):
-                effort += abs(s.affine.policy[j, i] * place.line[i])
-            spread = min(spread, 0.3 * effort) if effort > 0.0 else spread
-        actuator.noise[j] = info.exploration * doubt(s, j) * spread
-        s.port.scratch.action[j] = clip(action + actuator.noise[j] * normal(s.port.rng), low, high)
+        worth = math.sqrt(info.first_stake / s.objective.hessian[len(s.setpoint) + j, len(s.setpoint) + j])
+        span = high - low if high - low < 1e30 else 10.0 * worth if worth > 0.0 else 1.0
+        size = LEAST * span
+        if s.info.standby == NOBODY:
+            size = clip(0.3 * worth, size * (1.0 + info.age / GROWTH), 1e100)
+        probe.noise[j] = size = min(s.info.exploration * min(size, MOST * span), probe.most[j], 0.5 * (high - low))
+        if s.info.standby == NOBODY:
+            action[j] = clip(action[j], low + size, high - size)
+        action[j] += size * probe.wave[j]
 
 
 @inline
-def restrain(s: DHP, applied: int) -> None:
-    """Keep the action within the rate limit of the last one, and remember it.
+def _jitter(s: DHP, action: Array) -> None:
+    """Line 8: add noise whose cost is a set share of the cost at stake, so that it vanishes at the set point."""
+    probe, actuator = s.probe, s.actuator
+    stake = probe.info.stake + 1e-4 * probe.info.typical_stake
+    for j in range(len(action)):
+        spread = min(math.sqrt(stake / probe.curvature[j]), 0.25 * (actuator.high[j] - actuator.low[j]))
+        probe.noise[j] = min(s.info.exploration * CALM * spread, probe.most[j])
+        action[j] += clip(probe.noise[j] * normal(s.port.rng), -probe.most[j], probe.most[j])
 
-    A rate limit that binds often makes a loop oscillate, so the action's cost rises until it binds in few large moves.
-    """
-    actuator, buffers, n = s.actuator, s.port.scratch, len(s.setpoint)
-    for j in range(len(actuator.last) if s.info.rate_limited or s.port.info.learning else 0):
-        last, most = actuator.last[j] if applied == NOT_APPLIED else buffers.applied[j], actuator.max_change[j]
-        reachable = clip(buffers.action[j], last - most, last + most)
-        if s.port.info.learning and abs(buffers.action[j] - last) > 0.1 * most and is_known(s):
-            own = s.affine.scratch.hessian[n + j, n + j]
-            factor = math.exp(EFFORT_RATE * ((reachable != buffers.action[j]) - BINDING))
-            s.affine.effort[j] = clip((own + s.affine.effort[j]) * factor - own, 0.0, 1e9 * own)
-        actuator.last[j] = buffers.action[j] = clip(reachable, actuator.low[j], actuator.high[j])
+
+@outline
+def choose(s: DHP, obs: Array, known: bool, fresh: bool, explores: bool) -> None:
+    """Write the action for the pending place, which is the last one situated. See `_run_standby` for the flags."""
+    info, place, actuator, action, u = s.info, s.pending, s.actuator, s.port.scratch.action, s.scratch.u
+    if info.standby != NOBODY or explores or not info.has_policy:
+        _run_standby(s, place, obs, known, fresh)
+    for j in range(len(action) if known else 0):
+        actuator.last[j] = u[j]
+    if info.has_policy:
+        propose(s, place, action)
+    else:
+        standing(s, place, action)
+    explores &= not info.easing
+    for j in range(len(action)):
+        s.standby.added[j] = clip(action[j], actuator.low[j], actuator.high[j])
+    ease(s, action)
+    for j in range(len(action)):
+        u[j], s.probe.noise[j] = action[j], 0.0
+    if explores and info.has_policy and not info.doubted:
+        _jitter(s, action)
+    elif explores:
+        _wave(s, action)
+    info.governed = govern(s, place, action)
+    for j in range(len(action)):
+        if not info.has_policy:  # The guards come from a model that is not trusted: they may only turn the wave.
+            reach = s.probe.noise[j] * (2.0 if info.standby == NOBODY else 1.0)
+            action[j] = clip(clip(action[j], u[j] - reach, u[j] + reach), actuator.low[j], actuator.high[j])
+        s.standby.added[j] = 0.0 if info.has_policy else action[j] - s.standby.added[j]
+    restrain(s, action)
+    s.law.info.revised = False

@@ -16,7 +16,7 @@ class Backup(NamedTuple):
 
     table: Array  # (n + m, n + m + 1)
     quadratic: Array  # The same shape: the Hessian and the gradient of the cost plus the cost-to-go, by (x, u).
-    pushed: Array  # (n, n + m + 1)
+    pushed: Array  # (2 n + m, n + m + 1)
     wanted: Array  # (m,): the best action, or for one at a limit, where it would go without that limit.
     limited: Array  # (m,): whether it is at a limit.
 
@@ -24,7 +24,7 @@ class Backup(NamedTuple):
 def new_backup(n: int, m: int) -> Backup:
     """Room for a backup."""
     k = n + m
-    return Backup(zeros(k, k + 1), zeros(k, k + 1), zeros(n, k + 1), zeros(m), zeros(m, dtype=np.bool_))
+    return Backup(zeros(k, k + 1), zeros(k, k + 1), zeros(n + k, k + 1), zeros(m), zeros(m, dtype=np.bool_))
 
 
 @inline
@@ -46,7 +46,7 @@ def expand(
 ) -> None:
     """Add to the cost's derivatives those of the discounted cost-to-go, whose gradient at x' is `bootstrap`.
 
-    `jacobian` is [A B], and the first n columns of `slope` stand for the derivative of `bootstrap` by x'.
+    `jacobian` is [A B], with any further rows for the past. `slope` stands for the derivative of `bootstrap` by x'.
     """
     n, k = jacobian.shape
     for i in range(n):
@@ -65,7 +65,7 @@ def expand(
 
 
 @outline
-def minimize(w: Backup, u: Array, low: Array, high: Array, bounded: bool) -> bool:
+def minimize(w: Backup, u: Array, low: Array, high: Array) -> bool:
     """Minimise the expansion over the action, starting from u. Returns whether a limit was met.
 
     While any action would pass a limit, the worst one is held there and the rest are solved again.
@@ -88,7 +88,7 @@ def minimize(w: Backup, u: Array, low: Array, high: Array, bounded: bool) -> boo
             if not w.limited[j]:
                 w.wanted[j] = u[j] - w.table[n + j, k]
                 excess = max(w.wanted[j] - high[j], low[j] - w.wanted[j], 0.0) ** 2 * w.quadratic[n + j, n + j]
-                if bounded and excess > most:
+                if excess > most:
                     worst, most = j, excess
         if worst < 0:
             return held > 0
@@ -99,7 +99,7 @@ def minimize(w: Backup, u: Array, low: Array, high: Array, bounded: bool) -> boo
 @inline
 def closed_loop(w: Backup, jacobian: Array, factor: float, out: Array) -> None:
     """`out = factor (A + B K)'`, with K the derivative of the best action by x."""
-    n, k = jacobian.shape
+    n, k = len(out), jacobian.shape[1]
     for i in range(n):
         for j in range(n):
             total = jacobian[j, i]

@@ -10,10 +10,11 @@ from numba.extending import is_jitted
 
 from onlinekrl import checks
 from onlinekrl.learners.dhp.derivatives import joined, plant_jacobians, plant_step
-from onlinekrl.learners.dhp.functions import COMPILED, IN_PYTHON, Function, new_function
+from onlinekrl.learners.dhp.functions import COMPILED, IN_PYTHON, Function, differentiate, new_function
+from onlinekrl.learners.dhp.state import Actuator
 from onlinekrl.native.callback import listen
 from onlinekrl.native.calls import jitted
-from onlinekrl.native.compiler import by_type
+from onlinekrl.native.compiler import by_type, compiled
 from onlinekrl.native.memory import Array
 from onlinekrl.plants.plant import Plant
 
@@ -119,6 +120,22 @@ def bind(function: Any, name: str, x: Array, u: Array, periods: Array) -> Functi
         f.info["address"] = IN_PYTHON
         listen(f.x, anchor.answer)
     return f
+
+
+def first_jacobians(model: Any, f: Function, x: Array, actuator: Actuator) -> Array:
+    """A given model's [A B] at x under the first action, and then that point as a last row."""
+    point = np.r_[x, actuator.last]
+    if isinstance(model, dict):
+        return np.vstack([np.c_[model["A"], model["B"]], point])
+    out, sizes = np.zeros((len(x), len(point))), np.r_[np.ones(len(x)), np.minimum(actuator.high - actuator.low, 1.0)]
+    if not _differentiate(f, point, sizes, actuator.low, actuator.high, out):
+        raise ValueError("the model or its derivatives were not finite (NaN or infinity) at the set point")
+    return np.vstack([out, point])
+
+
+@compiled
+def _differentiate(f: Function, point: Array, sizes: Array, low: Array, high: Array, out: Array) -> bool:
+    return differentiate(f, point, sizes, low, high, out)
 
 
 def _call(function: Any, name: str, derivatives: bool, x: Array, u: Array, by_x: Array, by_u: Array) -> None:

@@ -1,40 +1,44 @@
-"""The critic, lines 11-12 of Algorithm 2 in Zhu et al. (2017): equations D1 to D8 in docs/papers/zhu2017-dhp.md."""
+"""The critic and the actor, lines 11-13 of Algorithm 2 in Zhu et al. (2017): D1 to D9 in docs/papers/zhu2017-dhp.md."""
 
-from onlinekrl.learners.dhp import guards, riccati, trace
+from onlinekrl.learners.dhp import guards, trace
 from onlinekrl.learners.dhp.backup import closed_loop, expand, minimize
-from onlinekrl.learners.dhp.state import DHP, affine_part, kernel_factor, kernel_part
+from onlinekrl.learners.dhp.features import accumulate
+from onlinekrl.learners.dhp.state import DHP, affine_costate, entry, kernel_factor, kernel_part
 from onlinekrl.native.compiler import inline
 
 
 @inline
-def back_up(s: DHP, terminated: bool) -> bool:
-    """Find the best action at the pending state, and the costate's target. Returns whether an action is at a limit."""
-    work, linear = s.scratch, s.affine
-    failed = terminated and s.info.use_affine  # No update starts there, so nothing would check the kernels' part.
-    for i in range(len(work.bootstrap)):  # (D1)  p(x') = s + S e' + W f'
-        work.bootstrap[i] = 0.0 if failed else kernel_part(s, s.critic.weights, i, work.place)
-        work.next_costate[i] = work.bootstrap[i] + affine_part(s, linear.costate, i, work.place)
-        work.next_costate[i] += guards.settled_change(s, i)
-    gamma, hessian = 0.0 if terminated and s.info.ends_at_goal else s.info.gamma, linear.scratch.hessian
-    expand(work.backup, hessian, work.gradient[0], work.jacobian, linear.costate, work.next_costate, gamma)
-    riccati.add_effort(linear, work.backup, work.u)
-    return minimize(work.backup, work.u, s.actuator.low, s.actuator.high, True)  # (D2) du and (D3) T
+def learn(s: DHP, terminated: bool) -> None:
+    """The action `scratch.u` led from the pending place to the scratch one."""
+    work, c, tables, here, there = s.scratch, s.critic, s.law.tables, s.pending, s.scratch.place
+    n, blocks, point, rows = len(s.setpoint), s.dictionary.info.blocks, here.info.point, guards.directions(s)
+    gamma = 0.0 if terminated and s.info.ends_at_goal else s.info.gamma
+    share = 0.0 if terminated and s.info.use_affine else s.info.kernel_discount  # No update would check it there.
 
+    for i in range(rows):  # (D1)  p(x') = s + S e' + W f'
+        work.next_costate[i] = guards.expected_costate(s, i)
+    for i in range(n):
+        work.bootstrap[i] = kernel_part(s, c.weights, i, there) if share > 0.0 else 0.0
+        work.next_costate[i] += share * work.bootstrap[i]
+    jacobian, slope = work.jacobian[:rows], tables.curvature[point]
+    expand(work.backup, tables.hessian[point], work.gradient[0], jacobian, slope, work.next_costate, gamma)
+    saturated = minimize(work.backup, work.u, s.actuator.low, s.actuator.high)  # (D2) du and (D3) T
 
-@inline
-def learn(s: DHP, alpha: float, shrink: float) -> None:
-    """Move W toward what the affine part leaves of the target, which is first multiplied by `shrink`."""
-    work, c, place, blocks = s.scratch, s.critic, s.pending, s.dictionary.info.blocks
-    for i in range(len(work.target)):  # (D5)  t = T - s - S e
-        work.target[i] = shrink * work.backup.table[i, -1] - affine_part(s, s.affine.costate, i, place)
+    shrink, alpha, lam = guards.bound(s, saturated), guards.step_size(s), guards.trace_decay(s)
+    for i in range(n):  # (D5)  t = T - s - S e
+        work.target[i] = shrink * work.backup.table[i, -1] - affine_costate(s, i, here)
     guards.note_error(s)
-    lam, fade = guards.trace_decay(s), kernel_factor(s, place)
+    fade = kernel_factor(s, here)
     trace.decay(c, lam, blocks)  # (D6)  E = lam E G_old
-    trace.add(c, alpha, fade, place.kernels, blocks)  # (D7)  E += alpha (I - E . f) f
-    trace.follow(c, work.target, alpha, fade, place.kernels, blocks)  # (D8)  W += E (t - b_old) + alpha (b_old - W f) f
+    trace.add(c, alpha, fade, here.kernels, blocks)  # (D7)  E += alpha (I - E . f) f
+    trace.follow(c, work.target, alpha, fade, here.kernels, blocks)  # (D8)  W += E (t - b_old) + alpha (b_old - W f) f
     trace.keep_bootstrap(c, work.bootstrap)
-    if len(c.carry) == len(work.target):
-        closed_loop(work.backup, work.jacobian, shrink * s.info.gamma, c.carry)  # (D4)  G = gamma (A + B du/dx)'
+    if len(c.carry) == n:
+        closed_loop(work.backup, jacobian, shrink * share * gamma, c.carry)  # (D4)  G = gamma (A + B du/dx)'
     else:
-        c.carry[0, 0] = shrink * s.info.gamma  # The paper's scalar trace.
+        c.carry[0, 0] = shrink * share * gamma  # The paper's scalar trace.
     s.info.last_step, s.info.last_lam = alpha, lam
+
+    for j in range(len(s.actor)):  # (D9)  Psi += alpha (u + du - u(x)) f
+        action = entry(tables.action, j, here, s.law.info.width) + kernel_part(s, s.actor, j, here)
+        accumulate(s.actor, j, alpha * guards.actor_error(s, j, action) * fade, here.kernels, blocks)

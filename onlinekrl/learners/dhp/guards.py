@@ -2,29 +2,33 @@
 
 import math
 
-from onlinekrl.learners.dhp import riccati
-from onlinekrl.learners.dhp.features import Place, accumulate, affine
-from onlinekrl.learners.dhp.state import DHP, PATIENCE, kernel_factor, kernel_part
+from onlinekrl.learners.dhp.features import accumulate
+from onlinekrl.learners.dhp.state import DHP, clip, entry, kernel_factor, kernel_part
+from onlinekrl.learners.dhp.tables import ACTION, LOAD, first
 from onlinekrl.native.compiler import inline
 
-WILD = 30.0  # A reading this many ranges outside the confirmed range is not learned from.
+STEP_SIZE, PATIENCE, SLOWEST = 0.06, 300.0, 0.5  # The step falls with a place's visits, to this share of its start.
+STEEPEST = 1e9  # The costate is kept within this multiple of what the steepest cost could add up to.
 
 
 @inline
-def is_wild(s: DHP, place: Place) -> bool:
-    """Whether a reading is too far out to be learned from."""
-    wild = False
-    for i in range(len(place.error) if s.dictionary.scale.info.clock > 20 else 0):
-        axis = s.dictionary.scale.axes[i]
-        wild |= 0.0 < WILD * (axis.high - axis.low) < max(place.error[i] - axis.high, axis.low - place.error[i])
-    return wild
+def directions(s: DHP) -> int:
+    """How many rows of the costate's table are in use: one for each reading, and more if the past matters."""
+    n, m = len(s.setpoint), len(s.actor)
+    return 2 * n + m if s.law.info.width > first(ACTION, n) + m else n
 
 
 @inline
-def note_gradient(s: DHP) -> None:
-    """Keep the steepest slope of the cost by each input."""
-    for i in range(len(s.steepest)):
-        s.steepest[i] = max(s.steepest[i], abs(s.scratch.gradient[0, i]))
+def expected_costate(s: DHP, row: int) -> float:
+    """The affine part of the next costate, at the load that was expected. On a linear plant the noise is taken out."""
+    tables, there, n = s.law.tables, s.scratch.place, len(s.setpoint)
+    costate = entry(tables.costate, row, there, s.law.info.width)
+    for i in range(n if s.info.use_affine else 0):
+        column = first(LOAD, n) + i
+        costate -= tables.costate[there.info.point, row, column] * (there.terms[column] - s.pending.terms[column])
+        if not s.info.curved:
+            costate -= tables.curvature[there.info.point, row, i] * (s.scratch.residual[i] - s.pending.terms[column])
+    return costate
 
 
 @inline
@@ -35,22 +39,18 @@ def bound(s: DHP, saturated: bool) -> float:
     """
     work, size, allowed = s.scratch, 0.0, 0.0
     for i in range(len(s.steepest)):
-        size += abs(work.backup.table[i, work.jacobian.shape[1]]) * work.sizes[i]
+        s.steepest[i] = max(s.steepest[i], abs(work.gradient[0, i]))
+        size += abs(work.backup.table[i, -1]) * work.sizes[i]
         allowed += s.steepest[i] * work.sizes[i]
-    allowed *= (1.0 if saturated else riccati.STEEPEST) / max(1.0 - s.info.gamma, 1e-3)
+    allowed *= (1.0 if saturated else STEEPEST) / max(1.0 - s.info.gamma * s.info.kernel_discount, 1e-3)
     return allowed / size if size > allowed else 1.0
 
 
 @inline
-def count_visit(s: DHP) -> None:
-    """Count a step learned at the pending state."""
-    accumulate(s.visits, 0, kernel_factor(s, s.pending), s.pending.kernels, s.dictionary.info.blocks)
-
-
-@inline
 def step_size(s: DHP) -> float:
-    """Alpha at the pending state, which falls with its visits."""
+    """Count a visit to the pending place, and return alpha there, which falls with its visits."""
     place = s.pending
+    accumulate(s.visits, 0, kernel_factor(s, place), place.kernels, s.dictionary.info.blocks)
     slowing = max(s.info.slowest, 1.0 / math.sqrt(1.0 + kernel_part(s, s.visits, 0, place) / PATIENCE))
     return s.info.step_size * slowing / (place.info.energy + 1e-3)
 
@@ -68,18 +68,23 @@ def trace_decay(s: DHP) -> float:
 
 
 @inline
-def settled_change(s: DHP, i: int) -> float:
-    """How costate i differs where x' would be once the action has had its whole effect, and without process noise."""
-    slope = s.affine.costate
-    return s.info.use_affine * (affine(slope, i, s.model.delay.scratch.lag) - affine(slope, i, s.affine.drift.scratch))
-
-
-@inline
 def note_error(s: DHP) -> None:
-    """Keep the critic's error at the pending state, and refuse to go on if it has diverged."""
+    """Keep the critic's error at the pending place, and refuse to go on if it has diverged."""
     error = 0.0
     for i in range(len(s.steepest)):
         error += abs(s.scratch.target[i] - kernel_part(s, s.critic.weights, i, s.pending)) * s.scratch.sizes[i]
-    if not error <= 1e200:
+    if not error <= 1e250:
         raise FloatingPointError("learning diverged: lower step_size, and start from a new or saved agent")
     s.port.info.td_error = error
+
+
+@inline
+def actor_error(s: DHP, j: int, action: float) -> float:
+    """The Newton step's action minus the actor's. Far beyond a limit, any action that is as far will do."""
+    n, actuator, backup = len(s.setpoint), s.actuator, s.scratch.backup
+    if 0.0 < backup.quadratic[n + j, n + j] <= 1e200:
+        s.probe.curvature[j] = backup.quadratic[n + j, n + j]
+    span = actuator.high[j] - actuator.low[j]
+    low, high = actuator.low[j] - span, actuator.high[j] + span
+    target = clip(backup.wanted[j], low, high)
+    return 0.0 if (target == high and action > high) or (target == low and action < low) else target - action

@@ -1,86 +1,51 @@
-"""Kernel true online dual heuristic programming: Algorithm 2 of Zhu et al. (2017).
+"""Kernel true online dual heuristic programming: Algorithm 2 of Zhu et al. (2017), around the controller of `law`.
 
-The critic is the costate and the actor is the action, each an affine part plus a kernel part. `advance` is one step;
-docs/papers/zhu2017-dhp.md lists the corrections to the printed algorithm and what is added to it.
+The critic is the costate and the actor is the action, each an affine part plus a kernel part. The kernel parts learn
+at every step, in `critic`. The affine parts are designed now and then, in NumPy, when a step calls the `supervisor`.
 """
+
+import math
 
 from onlinekrl.agent.protocol import NOT_APPLIED, RULES, Rules
 from onlinekrl.kernels.clustering import is_new
-from onlinekrl.kernels.features import distance
+from onlinekrl.kernels.features import distance, locate
 from onlinekrl.kernels.growth import admit, mark_used
 from onlinekrl.kernels.scale import observe
-from onlinekrl.learners.dhp import critic, drift, guards, model, riccati, trace
-from onlinekrl.learners.dhp.actions import explore, restrain
-from onlinekrl.learners.dhp.features import accumulate, affine, aim, blend, copy_place, find
+from onlinekrl.learners.dhp import changes, critic, law, trace
+from onlinekrl.learners.dhp.actions import ask_function, choose
+from onlinekrl.learners.dhp.features import blend, copy_place, spread_out
 from onlinekrl.learners.dhp.jacobians import linearize, take_derivatives
 from onlinekrl.learners.dhp.policy import greedy, greedy_batch
 from onlinekrl.learners.dhp.state import (
+    ALARM,
     DHP,
-    actor_output,
-    affine_part,
-    clip,
-    confidence,
-    has_samples,
-    kernel_factor,
+    HISTORY,
+    REQUESTS,
+    TRACK,
+    VISITED,
+    WORK,
+    affine_costate,
+    aim_of,
     kernel_part,
     setpoint_moved,
 )
+from onlinekrl.learners.dhp.tables import ACTION, first
+from onlinekrl.models.store import record
+from onlinekrl.models.surface import predict
+from onlinekrl.native.callback import call_back
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array
 
 NEIGHBOURLY = 3.0  # Widths. From farther off, what was learned at an unreachable set point would be carried over.
-ROUGHLY = 0.1  # The confidence from which the holding action is sought. On a slow plant, that search brings the rest.
-
-
-@inline
-def _update_actor(s: DHP, step: float) -> None:
-    """Line 13: move toward the Newton step's action. Far beyond a limit, any action that is as far will do."""
-    n, place, actuator, backup = len(s.steepest), s.pending, s.actuator, s.scratch.backup
-    for j in range(len(s.actor)):
-        span = actuator.high[j] - actuator.low[j]
-        low, high, action = actuator.low[j] - span, actuator.high[j] + span, actor_output(s, j, place)
-        target = clip(backup.wanted[j], low, high)
-        if not ((target == high and action > high) or (target == low and action < low)):
-            change = step * s.affine.info.trust**2 * (target - action) * kernel_factor(s, place)
-            accumulate(s.actor, j, change, place.kernels, s.dictionary.info.blocks)
-        if 0.0 < backup.quadratic[n + j, n + j] <= 1e200:
-            actuator.curvature[j] = backup.quadratic[n + j, n + j]
-
-
-@inline
-def _learn(s: DHP, x: Array, terminated: bool) -> None:
-    """Lines 9-13: u led from the pending state to x, which has been aimed into the scratch place."""
-    work, linear, gamma, low, high = s.scratch, s.affine, s.info.gamma, s.actuator.low, s.actuator.high
-    weight, delay = linearize(s, x), s.model.delay
-    observe(s.dictionary.scale, work.place.error)
-    find(work.place, s.dictionary, work.sparse)
-    if not has_samples(s, 1):
-        trace.begin_episode(s.critic)
-        return
-    drift.observe(linear.drift, linear.jacobian, s.pending, work.u, work.place, delay.scratch.lag, work.sizes, weight)
-    riccati.beware(linear, delay.scratch.effect, delay.info.believed)
-
-    saturated = critic.back_up(s, terminated)
-    sure, warm = confidence(s), has_samples(s, model.WARM_UP)
-    ready = warm and model.is_stirred(s.model, s.dictionary)
-    riccati.improve(linear, work.affine_backup, work.sizes, gamma, ready and sure == 1.0, sure > ROUGHLY)
-    if warm and sure > ROUGHLY and linear.info.tracking:
-        riccati.settle(linear, work.place.error, work.sizes, low, high)
-    step = 0.0
-    if ready and not model.is_suspect(s.model):
-        guards.count_visit(s)
-        step = sure * guards.step_size(s)
-    guards.note_gradient(s)
-    critic.learn(s, step, guards.bound(s, saturated))
-    _update_actor(s, step)
+WILD = 30.0  # A reading that jumps by this many ranges is wild.
 
 
 @inline
 def _grow(s: DHP) -> None:
     """Lines 14-21: make the scratch place a centre. It starts with what its neighbours, if any, predicted there."""
     d, work = s.dictionary, s.scratch
-    count, blocks, place = d.info.count, d.info.blocks, work.place
+    blocks, place = d.info.blocks, work.place
     inherited = 1.0 if work.sparse.info.distance2 <= NEIGHBOURLY**2 else 0.0
     slot = admit(d, place.error, work.sparse, s.actor)[0]
     for rows in (s.critic.weights, s.actor):
@@ -88,80 +53,171 @@ def _grow(s: DHP) -> None:
             rows[row, slot // LANES, slot % LANES] = inherited * blend(rows, row, place.kernels, blocks)
     s.visits[0, slot // LANES, slot % LANES] = 0.0
     trace.forget_slot(s.critic, slot)
-    if s.info.learns_model:
-        model.add_center(s.model, place, count, slot)
-    find(place, d, work.sparse)
+    locate(d, place.error, work.sparse)
+    spread_out(place, work.sparse)
 
 
 @outline
-def _move_on(s: DHP, x: Array, afresh: bool) -> None:
-    """Make x the pending state, and choose an action there. Unless `afresh`, it is in the scratch place already."""
-    work, d = s.scratch, s.dictionary
-    if afresh:
-        if setpoint_moved(s):
-            riccati.relocate(s.affine, s.setpoint, work.move, s.actuator.low, s.actuator.high)
-        trace.begin_episode(s.critic)
-        aim(work.place, d, x, s.setpoint, s.affine.rest)
-        s.info.wild = guards.is_wild(s, work.place)
-        observe(d.scale, work.place.error)
-        find(work.place, d, work.sparse)
-        s.info.stake = 0.0
-        for i in range(len(x)):
-            s.info.stake += abs(affine(s.affine.scratch.hessian, i, work.place.error) * work.place.error[i])
+def _look(s: DHP, x: Array) -> None:
+    law.situate(s, s.scratch.place, x, True)
+    spread_out(s.scratch.place, s.scratch.sparse)
+
+
+@outline
+def _take_setpoint(s: DHP) -> None:
+    """Note a set point that has moved."""
+    if not s.law.info.tracking:
+        call_back(s.scratch.supervisor, TRACK)
+    for i in range(len(s.setpoint)):
+        s.agenda.aim[i] = s.agenda.visited[s.info.moves % VISITED, i] = aim_of(s, i)
+    s.info.moves += 1
+
+
+@outline
+def _move_on(s: DHP, afresh: bool) -> None:
+    """Make the scratch place the pending one, and learn the scale and the centres from it."""
+    work, d, probe = s.scratch, s.dictionary, s.probe.info
     mark_used(d, work.sparse)
-    if is_new(d, work.sparse) and not s.info.wild:
+    if is_new(d, work.sparse) and not s.info.gap:
         _grow(s)
     copy_place(work.place, s.pending)
-    explore(s)
+    for i in range(len(s.setpoint)):
+        span = d.scale.axes[i].high - d.scale.axes[i].low
+        s.law.jump[i] = WILD * span if span > 0.0 and d.scale.info.clock > 20 else math.inf
+    if afresh:
+        trace.begin_episode(s.critic)
+        probe.stake = 0.0
+        for i in range(len(s.setpoint)):
+            probe.stake += s.objective.hessian[i, i] * work.place.error[i] * work.place.error[i]
+    if s.info.gap:
+        probe.stake = 0.0
+    elif afresh:
+        probe.first_stake = max(probe.first_stake, probe.stake)
+    probe.typical_stake += max(1e-3, 1.0 / d.scale.info.clock) * (probe.stake - probe.typical_stake)
+
+
+@outline
+def _observe(s: DHP, x: Array) -> None:
+    error = s.scratch.place.error
+    for i in range(len(x)):
+        error[i] = x[i] - aim_of(s, i)
+    observe(s.dictionary.scale, error)
 
 
 @inline
-def begin(s: DHP, x: Array) -> int:
-    """Lines 4-6."""
-    _move_on(s, x, True)
-    return 0
+def _record(s: DHP, ends_trial: bool, failed: bool) -> tuple[bool, int]:
+    """Give the sensed step to the model. Returns whether it has work to do, and `changes.judge`'s verdict."""
+    work, n, row = s.scratch, len(s.setpoint), s.scratch.store.info.seen % HISTORY
+    for i in range(n):
+        s.agenda.history[row, i] = s.agenda.aim[i]
+    s.agenda.history[row, n], s.info.fresh = s.info.fresh, False
+    due = record(work.store, s.memory)
+    predict(work.surface, s.memory.x, work.target)
+    if not (s.info.detects and s.info.has_policy) or s.info.doubted or s.watch.info.span == 0:
+        return due, 0
+    table, terms, m = s.law.tables.change[s.pending.info.point], s.pending.terms, len(work.u)
+    head, banks = first(ACTION, n), len(terms) - m * len(s.memory.action_stages)
+    for i in range(n):
+        effect = 0.0
+        for k in range(head, head + m):
+            effect += table[i, k] * terms[k]
+        for k in range(banks, s.law.info.width):
+            effect += table[i, k] * terms[k]
+        changes.note(s.watch, i, s.memory.change[i] - work.target[i], effect)
+    return due, changes.judge(s.watch, ends_trial, failed)
+
+
+@outline
+def _take_applied(s: DHP, applied: int) -> None:
+    for j in range(len(s.actor)):
+        s.scratch.u[j] = s.actuator.last[j] if applied == NOT_APPLIED else s.port.scratch.applied[j]
 
 
 @inline
 def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, applied: int) -> int:
     """Lines 8-22: the last action led to x."""
-    work, info = s.scratch, s.info
-    for j in range(len(work.u)):
-        work.u[j] = s.actuator.last[j] if applied == NOT_APPLIED else s.port.scratch.applied[j]
-    moved = setpoint_moved(s)
+    work, info, ended, moved = s.scratch, s.info, terminated or truncated, setpoint_moved(s)
+    _take_applied(s, applied)
     take_derivatives(s)
-    aim(work.place, s.dictionary, x, s.affine.setpoint, s.affine.rest)
-    skipped = info.wild or guards.is_wild(s, work.place)
-    if not skipped:
-        info.stake = 0.0
-        for i in range(len(x)):
-            info.stake += abs(work.gradient[0, i] * s.pending.error[i])
-        _learn(s, x, terminated)
-    for j in range(len(work.u)):
-        s.model.delay.previous[j] = work.u[j]
-    if terminated or truncated:
+    if not ended:
+        ask_function(s, True, False)
+
+    wild, revised = law.sense(s, x, work.u), s.law.info.revised
+    due, alarm = False, 0
+    if info.learns_model and not wild:
+        due, alarm = _record(s, moved or ended, terminated and not info.ends_at_goal)
+    due |= linearize(s)
+    law.remember(s, x, wild, True)
+    info.gap, info.fresh = wild, info.fresh or wild
+    s.watch.info.linked &= not (wild or moved)
+    s.probe.info.stake = 0.0
+    for i in range(len(x)):
+        s.probe.info.stake += abs(work.gradient[0, i] * s.pending.error[i])
+    _observe(s, x)
+    _look(s, x)
+    is_usual = not (moved or wild or revised or info.governed or info.doubted or s.watch.info.surprised > 0)
+    if is_usual and info.has_policy:
+        critic.learn(s, terminated)
+    else:
+        trace.begin_episode(s.critic)
+
+    if moved:
+        _take_setpoint(s)
+    if alarm:
+        call_back(work.supervisor, ALARM + REQUESTS * alarm)
+    elif due or info.busy:
+        call_back(work.supervisor, WORK)
+    if ended:
         return greedy(s, x)
-    _move_on(s, x, moved or skipped)
-    restrain(s, applied)
+    if s.law.info.revised:
+        _look(s, x)
+    _move_on(s, moved)
+    choose(s, x, True, False, True)
+    return 0
+
+
+@outline
+def operate(s: DHP, x: Array, fresh: bool, applied: int) -> int:
+    """Lines 4-6, or a step that learns nothing: a frozen one, or the first after those."""
+    work, learning, moved = s.scratch, s.port.info.learning, setpoint_moved(s)
+    known = not fresh or applied != NOT_APPLIED
+    _take_applied(s, applied)
+    ask_function(s, known, fresh)
+    if moved:
+        _take_setpoint(s)
+    if fresh:
+        law.settle(s, x, work.u, known)
+    else:
+        law.remember(s, x, law.sense(s, x, work.u), s.law.info.tracking)
+    if learning:
+        s.info.gap, s.info.fresh, s.watch.info.linked = False, True, False
+        for i in range(len(x)):
+            s.info.gap |= abs(x[i] - aim_of(s, i)) > s.law.jump[i] and s.memory.periods[i] == 0.0
+        _observe(s, x)
+        _look(s, x)
+        _move_on(s, True)
+    else:
+        law.situate(s, s.pending, x, True)
+    choose(s, x, known, fresh, learning)
     return 0
 
 
 @inline
 def costate(s: DHP, x: Array, out: Array) -> None:
     """The gradient of the cost-to-go."""
+    place = s.scratch.place
     setpoint_moved(s)
-    aim(s.scratch.place, s.dictionary, x, s.setpoint, s.affine.rest)
-    find(s.scratch.place, s.dictionary, s.scratch.sparse)
+    law.situate(s, place, x, False)
+    spread_out(place, s.scratch.sparse)
     for i in range(len(out)):
-        out[i] = affine_part(s, s.affine.costate, i, s.scratch.place)
-        out[i] += kernel_part(s, s.critic.weights, i, s.scratch.place)
+        out[i] = affine_costate(s, i, place) + kernel_part(s, s.critic.weights, i, place)
 
 
 @inline
 def novelty(s: DHP, x: Array) -> float:
     """The distance from the error to the nearest centre, in widths."""
-    aim(s.scratch.place, s.dictionary, x, s.setpoint, s.affine.rest)
+    law.situate(s, s.scratch.place, x, False)
     return distance(s.dictionary, s.scratch.place.error, s.scratch.sparse)
 
 
-RULES[DHP] = Rules(begin, advance, greedy, costate, novelty, restrain, greedy_batch=greedy_batch)
+RULES[DHP] = Rules(None, advance, greedy, costate, novelty, greedy_batch=greedy_batch, operate=operate)

@@ -1,128 +1,176 @@
 """The state of a DHP learner, and what can be read off it."""
 
-import math
 from typing import NamedTuple
 
 from onlinekrl.agent.protocol import LARGEST_INPUT, Port
 from onlinekrl.kernels.dictionary import Dictionary
 from onlinekrl.kernels.features import Features, new_features
-from onlinekrl.kernels.periodic import wrap
-from onlinekrl.learners.dhp import model, riccati, trace
 from onlinekrl.learners.dhp.backup import Backup, new_backup
-from onlinekrl.learners.dhp.features import Place, affine, blend, new_place
+from onlinekrl.learners.dhp.changes import Watch, new_watch
+from onlinekrl.learners.dhp.features import Place, blend, new_place
 from onlinekrl.learners.dhp.functions import Function
-from onlinekrl.native.compiler import inline
+from onlinekrl.learners.dhp.loads import Loads, new_loads
+from onlinekrl.learners.dhp.tables import Law
+from onlinekrl.learners.dhp.trace import Critic, new_critic
+from onlinekrl.models.memory import Memory
+from onlinekrl.models.store import Store
+from onlinekrl.models.stream import Core
+from onlinekrl.models.surface import Surface
+from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array, Record, record, zeros
 
-STEP_SIZE, PATIENCE, SLOWEST = 0.06, 300.0, 0.5  # The step falls with a place's visits, to this share of its start.
-CALM = 0.1  # The share of the exploration that is left once the plant is known.
-UNKNOWN = 0.1  # Exploration is at its full level while an action's effect has a larger relative error than this.
+NOBODY, GAIN, LOOPS, FUNCTION = range(4)  # The standby: none, `gain=`, a `PID`, or any other `controller=`.
+WORK, ALARM, TRACK, REQUESTS = range(4)  # To the supervisor. An alarm adds `REQUESTS` times the steps that show it.
+HISTORY, VISITED = 256, 32  # The latest steps, and the latest moves, whose set points are kept.
 
 
 class Actuator(NamedTuple):
-    """For each action: its limits, the most that it may change in a step, its last value and its exploration."""
+    """For each action: its limits, the most that it may change in a step, and its last value."""
 
     low: Array
     high: Array
     max_change: Array
     last: Array
+    offset: Array  # What is added to the action, and dies away, so that a change of controller causes no bump.
+
+
+class Standby(NamedTuple):
+    """What is in charge while the learned policy is not. At rest its action is `bias - gain @ error`."""
+
+    gain: Array
+    bias: Array
+    loops: Array  # A `PID`'s own, or none.
+    added: Array  # What was added to its last action.
+
+
+class Probe(NamedTuple):
+    """The exploration of each action. `info.age` counts steps of the square `wave`, and `info.left` those to a switch."""
+
+    info: Record
+    most: Array
+    wave: Array
+    noise: Array  # The size of the last.
     curvature: Array  # Of the cost plus the cost-to-go.
-    noise: Array
 
 
-class Transition(NamedTuple):
-    """The transition being learned from."""
+class Objective(NamedTuple):
+    """The cost's derivatives by (x, u) at the set point."""
 
+    gradient: Array
+    hessian: Array
+
+
+class Agenda(NamedTuple):
+    """The set points that have been in use."""
+
+    aim: Array  # The last, within the limits.
+    history: Array  # (HISTORY, n + 1): that of each recorded step, and whether it began an episode.
+    visited: Array  # (VISITED, n): one for each move.
+
+
+class Workspace(NamedTuple):
+    """What belongs to others or holds addresses, and the transition being learned from."""
+
+    supervisor: Array  # The keys of two callbacks.
+    controller: Array  # It passes an action each way, too.
     cost: Function
     dynamics: Function
+    store: Store
+    surface: Surface
     sparse: Features
     place: Place
     backup: Backup
-    affine_backup: Backup
     u: Array
     point: Array
     sizes: Array
-    move: Array
+    residual: Array  # What the tables leave of each reading's change.
     gradient: Array  # (1, n + m): of the cost.
-    jacobian: Array  # [A B]
-    linearized: Array  # [A B] at the set point.
+    jacobian: Array  # (2 n + m, n + m): [A B], and then rows for the past.
+    linearized: Array  # (n + 1, n + m): a given model's [A B] for the next design, and then where that is.
     next_costate: Array
     bootstrap: Array  # The kernel part of `next_costate`.
     target: Array  # For the kernel part of the costate.
 
 
 class DHP(NamedTuple):
-    """`actuator.last` was chosen at `pending`. The user writes `setpoint`; `affine.setpoint` follows at each step."""
+    """`actuator.last` was chosen at `pending`. The user writes `setpoint`."""
 
     port: Port
     info: Record
     dictionary: Dictionary
-    affine: riccati.Affine
-    critic: trace.Critic
+    objective: Objective
+    law: Law
+    memory: Memory
+    loads: Loads
+    critic: Critic
     actor: Array  # (m, blocks, LANES)
     visits: Array  # (1, blocks, LANES)
-    model: model.Model
-    actuator: Actuator
-    setpoint: Array
     steepest: Array  # The largest derivative of the cost by each input so far.
+    actuator: Actuator
+    standby: Standby
+    probe: Probe
+    watch: Watch
+    setpoint: Array
+    agenda: Agenda
     pending: Place
-    scratch: Transition
+    scratch: Workspace
 
 
 def new_dhp(
     port: Port,
+    settings: dict[str, bool | int | float],
     dictionary: Dictionary,
-    linear: riccati.Affine,
+    objective: Objective,
+    law: Law,
+    model: Core,
     actuator: Actuator,
-    cost: Function,
-    dynamics: Function,
-    *,
-    gamma: float,
-    lam: float,
-    step_size: float | None,
-    exploration: float,
+    standby: Standby,
+    functions: tuple[Function, Function],
+    setpoint: Array,
+    probe: Array,
     tensor: bool,
-    use_affine: bool,
-    detect_changes: bool,
-    ends_at_goal: bool,
 ) -> DHP:
-    """A `cost` without an address is the quadratic form of `linear`; `dynamics` without one is learned."""
-    (m, n), blocks, learns_model = linear.feedforward.shape, len(dictionary.centers), dynamics.info["address"] == 0
-    info = record(
-        gamma=gamma,
-        lam=lam,
-        step_size=step_size or STEP_SIZE,
-        slowest=1.0 if step_size else SLOWEST,
-        exploration=exploration,
-        use_affine=use_affine,
-        ends_at_goal=ends_at_goal,
-        learns_model=learns_model,
-        rate_limited=bool((actuator.max_change < math.inf).any()),
-        wild=False,
-        stake=0.0,
-        typical_stake=0.0,
-        peak_stake=0.0,
-        last_step=0.0,
-        last_lam=0.0,
-    )
-    places = new_features(dictionary), new_place(dictionary), new_backup(n, m), new_backup(n, m)
-    inputs = zeros(m), zeros(n + m), zeros(n + m), zeros(n), zeros(1, n + m), zeros(n, n + m), zeros(n, n + m)
+    """`functions` are the cost and a given model. A cost without an address is the quadratic form of `objective`."""
+    n, m, blocks, size = len(setpoint), len(probe), len(dictionary.centers), law.tables.action.shape[2]
+    flags = dict.fromkeys(("has_policy", "doubted", "easing", "curved", "busy", "gap", "fresh", "governed"), False)
+    info = record(**settings, **flags, due=0, moves=0, last_step=0.0, last_lam=0.0)
+    exploring = record(age=0, left=0, stake=0.0, first_stake=0.0, typical_stake=0.0)
+    places = new_features(dictionary), new_place(dictionary, size), new_backup(n, m)
+    vectors = zeros(m), zeros(n + m), zeros(n + m), zeros(n)
+    derivatives = zeros(1, n + m), zeros(2 * n + m, n + m), zeros(n + 1, n + m), zeros(2 * n + m), zeros(n), zeros(n)
+    work = Workspace(zeros(1), zeros(m), *functions, model.store, model.surface, *places, *vectors, *derivatives)
+    work.jacobian[range(n, 2 * n + m), range(n + m)] = 1.0
     return DHP(
         port,
         info,
         dictionary,
-        linear,
-        trace.new_critic(n, blocks, tensor),
+        objective,
+        law,
+        model.memory,
+        new_loads(n),
+        new_critic(n, blocks, tensor),
         zeros(m, blocks, LANES),
         zeros(1, blocks, LANES),
-        model.new_model(n, m, blocks * LANES if learns_model else 0, detect_changes),
-        actuator,
-        linear.setpoint.copy(),
         zeros(n),
-        new_place(dictionary),
-        Transition(cost, dynamics, *places, *inputs, zeros(n), zeros(n), zeros(n)),
+        actuator,
+        standby,
+        Probe(exploring, probe, zeros(m), zeros(m), objective.hessian.diagonal()[n:].copy()),
+        new_watch(n),
+        setpoint,
+        Agenda(setpoint.clip(law.low, law.high), zeros(HISTORY, n + 1), zeros(VISITED, n)),
+        new_place(dictionary, size),
+        work,
     )
+
+
+@outline
+def entry(table: Array, row: int, place: Place, width: int) -> float:
+    """One row of the place's table, times its first `width` terms."""
+    point, result = place.info.point, 0.0
+    for k in range(width):
+        result += table[point, row, k] * place.terms[k]
+    return result
 
 
 @inline
@@ -137,16 +185,11 @@ def kernel_part(s: DHP, rows: Array, row: int, place: Place) -> float:
     return kernel_factor(s, place) * blend(rows, row, place.kernels, s.dictionary.info.blocks)
 
 
-@inline
-def affine_part(s: DHP, rows: Array, row: int, place: Place) -> float:
-    """The affine part of one output of the critic or the actor."""
-    return affine(rows, row, place.line) if s.info.use_affine else 0.0
-
-
-@inline
-def actor_output(s: DHP, j: int, place: Place) -> float:
-    """The actor's output, before the limits."""
-    return affine_part(s, s.affine.policy, j, place) + kernel_part(s, s.actor, j, place)
+@outline
+def affine_costate(s: DHP, i: int, place: Place) -> float:
+    """The affine part of the costate of reading i."""
+    table, width = s.law.tables.costate, s.law.info.width
+    return entry(table, i, place, width) + entry(table, len(s.setpoint) + i, place, width)
 
 
 @inline
@@ -156,39 +199,17 @@ def clip(value: float, low: float, high: float) -> float:
 
 
 @inline
+def aim_of(s: DHP, i: int) -> float:
+    """Reading i's set point, within its limits."""
+    return clip(s.setpoint[i], s.law.low[i], s.law.high[i])
+
+
+@outline
 def setpoint_moved(s: DHP) -> bool:
-    """Check the user's set point, and write to `move` how far it is from the one in use."""
+    """Check the user's set point, and say whether it has moved since the last step."""
     moved = False
     for i in range(len(s.setpoint)):
         if not abs(s.setpoint[i]) <= LARGEST_INPUT:
             raise ValueError("the set point must be finite (no NaN or infinity), and at most 1e100 in size")
-        s.scratch.move[i] = wrap(s.setpoint[i] - s.affine.setpoint[i], s.dictionary.scale.axes[i].period)
-        moved |= s.setpoint[i] != s.affine.setpoint[i]
+        moved |= aim_of(s, i) != s.agenda.aim[i]
     return moved
-
-
-@inline
-def doubt(s: DHP, j: int) -> float:
-    """From `CALM` to 1: how little is known of what action j does."""
-    return clip(model.relative_error(s.model, j) / UNKNOWN, CALM, 1.0) if s.info.learns_model else CALM
-
-
-@inline
-def confidence(s: DHP) -> float:
-    """1 once some action's effect is known, and before that less, as the inverse of its variance."""
-    least = math.inf if s.info.learns_model else 0.0
-    for j in range(len(s.actor) if s.info.learns_model else 0):
-        least = min(least, model.relative_error(s.model, j))
-    return 1.0 if least < UNKNOWN else (UNKNOWN / least) ** 2
-
-
-@inline
-def has_samples(s: DHP, spare: int) -> bool:
-    """Whether the model is given, or has `spare` samples more than it needs to be determined."""
-    return not s.info.learns_model or model.has_samples(s.model, spare)
-
-
-@inline
-def is_known(s: DHP) -> bool:
-    """Whether the model is past its warm-up and knows some action's effect."""
-    return has_samples(s, model.WARM_UP) and confidence(s) == 1.0

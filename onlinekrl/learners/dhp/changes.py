@@ -1,0 +1,105 @@
+"""Noticing that the plant has changed, and telling that from a new load.
+
+A load shifts the model's errors once, and a high-pass filter takes the shift away. Two things are not loads:
+
+- Errors that follow the actions' predicted effect. Their slope on it is 1 if the gain has doubled, -1/2 if it has
+  halved, and -2 if it has reversed. Feedback against a load makes such a slope too, so it is measured in trials: the
+  steps after a new set point or a start, when the action moves for a reason of our own.
+- Errors that stay far above their usual size, as they do when the loop oscillates.
+"""
+
+from typing import NamedTuple
+
+from onlinekrl.native.compiler import inline, outline
+from onlinekrl.native.memory import Array, Record, record, zeros
+
+HIGH_PASS, SMOOTHING = 0.1, 0.1
+SLOPE, GROSS = 0.25, 1.5  # A change shows the first slope in two trials running, or the second in one.
+SURE = 16.0  # A square of standard errors, or of usual sizes.
+PATIENCE = 100  # Steps for which the errors must stay that large.
+
+
+class Watch(NamedTuple):
+    """For each reading: 1 over its errors' variance, and the last error and effect, as they came and filtered."""
+
+    info: Record
+    precision: Array
+    raw: Array  # (2, n)
+    filtered: Array  # (2, n)
+
+
+def new_watch(n: int) -> Watch:
+    """A trial lasts `info.span` steps, and `info.age` have passed since one began."""
+    trials = {"span": 0, "age": 0, "trials": 0, "product": 0.0, "effect": 0.0, "usual_slope": 0.0, "suspect": 0.0}
+    info = record(changes=0, linked=False, energy=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials)
+    return Watch(info, zeros(n), zeros(2, n), zeros(2, n))
+
+
+@inline
+def note(watch: Watch, i: int, error: float, effect: float) -> None:
+    """Take in reading i's error, and the part of its predicted change that the actions made."""
+    raw, filtered = watch.raw, watch.filtered
+    if watch.info.linked:
+        filtered[0, i] = (1.0 - HIGH_PASS) * (filtered[0, i] + error - raw[0, i]) + 1e-100
+        filtered[1, i] = (1.0 - HIGH_PASS) * (filtered[1, i] + effect - raw[1, i]) + 1e-100
+    raw[0, i], raw[1, i] = error, effect
+
+
+@outline
+def _verdict(watch: Watch) -> bool:
+    """End a trial. One that showed too little is carried into the next."""
+    info = watch.info
+    if info.effect * SLOPE * SLOPE < SURE * max(info.usual_energy / len(watch.precision), 1.0):
+        return False
+    slope, info.product, info.effect = info.product / info.effect, 0.0, 0.0
+    unusual = info.trials > 0 and slope * slope > SLOPE * SLOPE + 4.0 * info.usual_slope
+    if unusual and (abs(slope) > GROSS or slope * info.suspect > 0.0):
+        return True
+    if info.suspect != 0.0 or not unusual:
+        info.trials += 1
+        squares = max(slope * slope, info.suspect * info.suspect)
+        info.usual_slope += max(1.0 / info.trials, SMOOTHING) * (squares - info.usual_slope)
+    info.suspect = slope if unusual else 0.0
+    return False
+
+
+@outline
+def judge(watch: Watch, moved: bool, failed: bool) -> int:
+    """After each reading is noted: how many of the latest steps show a changed plant, or 0.
+
+    `moved` is whether a trial begins with the next step.
+    """
+    info, energy, product, effect = watch.info, 0.0, 0.0, 0.0
+    for i in range(len(watch.precision)):
+        energy += watch.precision[i] * watch.filtered[0, i] * watch.filtered[0, i]
+        product += watch.precision[i] * watch.filtered[0, i] * watch.filtered[1, i]
+        effect += watch.precision[i] * watch.filtered[1, i] * watch.filtered[1, i]
+    info.linked, info.age = True, info.age + 1
+
+    info.energy += SMOOTHING * (min(energy, 1e100) - info.energy)
+    info.peak = max(info.peak, info.energy)
+    if info.energy > SURE * max(info.usual_energy, len(watch.precision)) and info.energy > 1e-3 * info.peak:
+        info.surprised += 1
+    else:
+        info.usual_energy += max(0.002 * (info.energy - info.usual_energy), 0.0)
+        info.surprised, info.peak = 0, 0.0
+    if info.surprised > PATIENCE:
+        return info.surprised
+
+    if info.age <= info.span or info.surprised > 0:
+        info.product, info.effect = info.product + product, info.effect + effect
+    elif info.peak == 0.0 and info.age == info.span + 1:
+        return info.age if _verdict(watch) else 0
+    steps = info.surprised if failed and info.age > info.span else info.age
+    if moved and (failed or info.age <= info.span) and _verdict(watch):
+        return max(steps, 1)
+    if moved:
+        info.age = 0
+    return 0
+
+
+def restart(watch: Watch) -> None:
+    """Begin to watch a new plant."""
+    for name in "trials", "product", "effect", "usual_slope", "suspect", "energy", "usual_energy", "peak", "surprised":
+        watch.info[name] = 0
+    watch.info["linked"], watch.info["age"], watch.filtered[:] = False, 0, 0.0

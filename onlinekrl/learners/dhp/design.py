@@ -1,0 +1,162 @@
+"""From a posterior to tables: choosing operating points, and for each the boldest controller that can be trusted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.kernels.periodic import wrap_columns
+from onlinekrl.learners.dhp import trust
+from onlinekrl.learners.dhp.limits import design_guards
+from onlinekrl.learners.dhp.regulator import Plant, Task, effort, lift, solve_riccati, solve_values, tabulate
+from onlinekrl.learners.dhp.tables import Tables
+from onlinekrl.learners.dhp.trust import Log, Loop
+from onlinekrl.models.posterior import Posterior
+from onlinekrl.models.slices import Work
+from onlinekrl.native.memory import Array
+
+POINTS = 12  # Operating points of a plant that is not linear.
+DRAWS, SPREAD = 10, 1.5  # A controller must hold this many draws, from a posterior that much wider.
+DEARER, LEVELS, DOUBTS = 4.0, 10, 3  # Each level makes acting this much dearer. Doubt may add so many levels.
+REACH = 0.5  # Of a reading's usual distance from its set point: how far a linearisation is believed.
+UNSURE, NO_BETTER, TRUSTED = range(3)
+
+
+class Design(NamedTuple):
+    """Tables, or none if the numbers failed, and whether they may be put in charge."""
+
+    tables: list[Tables]
+    verdict: int
+    has_past: bool = False
+    is_curved: bool = False
+    level: int = 0
+    horizon: int = 0
+    ratios: Array | None = None  # Of `trust.cost_ratios`.
+    fit: Posterior | None = None  # What the load is to be measured from.
+
+
+def regulate(task: Task, plant: Plant, draws: Array, level: int) -> Work[tuple[Loop, int, bool]]:
+    """The controller of the lowest level, from `level` up, that holds the draws and suits the rate limit.
+
+    If there is none, the first that was tried, and False.
+    """
+    tried: list[tuple[Loop, int, bool]] = []
+    lowest = 0
+    for step in range(level, LEVELS):
+        hessian = task.hessian.copy()
+        hessian[plant.n :, plant.n :] *= DEARER**step
+        feedback = yield from solve_riccati(plant, hessian, task.gamma)
+        yield 250.0 + 12.0 * effort(plant.size)
+        loop = Loop(plant, feedback, solve_values(task, plant, feedback), draws)
+        tried.append((loop, step, False))
+        # A rate limit lags a swing of the action as a filter does whose bandwidth is the limit over the swing.
+        swing = np.minimum(np.abs(feedback.gain[:, : plant.n]) @ task.sizes, 0.5 * (task.high - task.low))
+        lag = np.minimum(task.max_change / (swing + 1e-300), 1.0)
+        if lag.min() < 1.0 and not (yield from trust.holds(task, loop._replace(draws=plant.jacobian[None]), lag)):
+            lowest = step + 1
+        elif not len(draws) or (yield from trust.holds(task, loop)):
+            return loop, step, True
+        elif step >= lowest + DOUBTS:
+            break
+    return tried[0]
+
+
+def finish_tables(task: Task, loop: Loop) -> Work[Tables]:
+    """A controller's tables."""
+    lifted = yield from lift(task, *loop[:3])
+    guards = yield from design_guards(task, *loop[:3])
+    yield 60.0 + 2.0 * effort(loop.plant.size)
+    return tabulate(task, *loop[:3], lifted, guards)
+
+
+def design_known(task: Task, plants: list[Plant], level: int) -> Work[Design]:
+    """For plants that are believed as they are."""
+    tables = []
+    for plant in plants:
+        loop, found, _ = yield from regulate(task, plant, np.empty((0, *plant.jacobian.shape)), level)
+        tables.append((yield from finish_tables(task, loop)))
+    return Design(tables, TRUSTED, plant.size > plant.n, level=found, horizon=loop.feedback.horizon)
+
+
+def choose_aims(task: Task, visited: Array) -> Array:
+    """Set points spread over those visited and the ways between them. The first is the last visited."""
+    periods, metric = task.layout.periods, task.hessian.diagonal()[: visited.shape[1]]
+    moves = wrap_columns(np.diff(visited, axis=0), periods)
+    between = visited[:-1] + np.linspace(0.0, 1.0, 8, endpoint=False)[:, None, None] * moves
+    candidates, chosen = np.vstack([visited[-1:], *between]), [0]
+    distances = trust.nearest(candidates[:1], candidates, metric, periods)[1]
+    while len(chosen) < POINTS and distances.max() > 1e-3 * metric @ task.sizes**2:
+        chosen.append(int(distances.argmax()))
+        distances = np.minimum(distances, trust.nearest(candidates[chosen[-1:]], candidates, metric, periods)[1])
+    return candidates[chosen]
+
+
+def operating_point(task: Task, fit: Posterior, aim: Array, rows: Array, is_curved: bool) -> Work[Array]:
+    """The regressors at rest at a set point: by Newton's method, from the `rows` of data that were nearest to it."""
+    layout, n = task.layout, len(aim)
+    yield 150.0
+    metric, costly = task.hessian.diagonal()[:n], task.hessian.diagonal()[:n] > 0.0
+    near = rows[np.argsort(trust.nearest(aim[None], rows[:, :n], metric, layout.periods)[1])[: 1 + len(rows) // 8]]
+    point = np.r_[
+        np.where(costly | (layout.periods > 0.0), aim, near[:, :n].mean(0)), near[:, layout.n_state :].mean(0)
+    ]
+    free = np.eye(len(point))[np.r_[~costly, np.ones(layout.n_actuators, bool)]]
+    moves = np.array([layout.rest(move[:n], move[n:]) for move in free]).T
+    sizes = np.r_[task.sizes, rows[:, layout.n_state :].std(0)] @ free.T
+    for _ in range(3 * is_curved):
+        yield 220.0
+        x = layout.rest(point[:n], point[n:])
+        slopes, drift = (
+            fit.jacobian(x) @ moves * sizes / fit.noise[:, None],
+            (fit.mean(x[None])[0] + fit.load) / fit.noise,
+        )
+        step = np.linalg.lstsq(np.vstack([slopes, np.eye(len(free))]), np.r_[-drift, np.zeros(len(free))])[0]
+        point += (step.clip(-1.0, 1.0) * sizes) @ free
+        point[n:] = point[n:].clip(task.low, task.high)
+    return layout.rest(point[:n], point[n:])
+
+
+def design_learned(
+    task: Task,
+    fits: list[Posterior],
+    visited: Array,
+    rows: Array,
+    level: int,
+    seed: int,
+    log: Log | None,
+    compared: int = DRAWS,
+) -> Work[Design]:
+    """At each operating point, a controller for the first of the `fits` that can be trusted there.
+
+    With the `log` of another controller, ours is trusted only if it would have cost less on nine draws in ten.
+    """
+    layout, n, rng = task.layout, task.layout.n_inputs, np.random.default_rng(seed)
+    has_past, is_curved = any(fit.has_past for fit in fits), bool(fits[0].n_centers or layout.periods.any())
+    yield 400.0 if is_curved else 20.0
+    loops, levels, verdict = [], [], TRUSTED
+    for aim in choose_aims(task, visited) if is_curved and task.tracking else visited[-1:]:
+        x = yield from operating_point(task, fits[0], aim, rows, is_curved)
+        for fit in fits:
+            yield 200.0 + 0.01 * fit.roots.size
+            drift = fits[0].mean(x[None])[0]
+            plant = Plant(layout, x[:n], x[layout.n_state :], fit.jacobian(x), drift, has_past)
+            draws = fit.jacobians(x, rng, DRAWS, SPREAD)[:, :, plant.used]
+            loop, found, is_trusted = yield from regulate(task, plant, draws, level)
+            if is_trusted:
+                break
+        if is_trusted or not loops:
+            loops.append(
+                loop._replace(draws=fit.jacobians(x, rng, compared, SPREAD)[:, :, plant.used]) if log else loop
+            )
+            levels.append(found)
+        if not is_trusted and len(loops) == 1 and loops[0].plant is plant:
+            verdict = UNSURE
+            break
+    ratios = None
+    if log is not None and verdict == TRUSTED:
+        ratios = yield from trust.cost_ratios(task, loops, log)
+        verdict = TRUSTED if np.sort(ratios)[-1 - len(ratios) // 10] < 1.0 else NO_BETTER
+    tables = []
+    for loop in loops:
+        tables.append((yield from finish_tables(task, loop)))
+    horizon = max(loop.feedback.horizon for loop in loops)
+    return Design(tables, verdict, has_past, is_curved, min(levels), horizon, ratios, fits[0])

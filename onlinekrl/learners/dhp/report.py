@@ -1,0 +1,58 @@
+"""A DHP learner's account of itself, in words."""
+
+import numpy as np
+
+from onlinekrl.learners.dhp import analysis
+from onlinekrl.learners.dhp.design import DEARER, NO_BETTER, UNSURE
+from onlinekrl.learners.dhp.state import FUNCTION, GAIN, LOOPS, NOBODY
+from onlinekrl.learners.dhp.supervisor import CHANGED, NO_MODEL, Supervisor
+from onlinekrl.native.memory import Array
+
+STANDBYS = {NOBODY: "a probe about a fixed action", GAIN: "your gain", LOOPS: "your PID", FUNCTION: "your controller"}
+REASONS = {
+    NO_MODEL: "there are too few steps for a model",
+    UNSURE: "the data leave the plant so uncertain that no controller is sure to hold it",
+    NO_BETTER: "the learned policy would be stable, but is not surely better",
+    CHANGED: "the plant stopped behaving as predicted, and is being learned again",
+}
+
+
+def shown(values: Array) -> str:
+    """Numbers in three figures, with rows apart."""
+    return "; ".join(" ".join(f"{value:.3g}" for value in row) for row in np.atleast_2d(values))
+
+
+def describe(supervisor: Supervisor) -> str:
+    """One fact a line."""
+    core, brief, model = supervisor.core, supervisor.brief, supervisor.model
+    standby, verdict = STANDBYS[int(core.info["standby"])], int(brief.info["verdict"])
+    if not core.info["has_policy"]:
+        lines = [f"In charge: {standby}, because {REASONS.get(verdict, REASONS[UNSURE])}."]
+    elif core.info["doubted"]:
+        lines = [f"In charge: the last learned policy, with a probe, though {REASONS[CHANGED]}."]
+    else:
+        reason = "the model was given" if model is None else "it holds every plant that the data leave plausible"
+        lines = [f"In charge: the learned policy, since step {brief.info['since']:,}, because {reason}."]
+    if model is not None and model.posterior is not None:
+        lines.append(f"Model: {repr(model).partition(': ')[2][:-1]}. One-step noise: {shown(model.posterior.noise)}.")
+    if plants := supervisor.plants():
+        plant = plants[analysis.point_of(supervisor)]
+        gains, rise = analysis.steady_gains(plant), np.abs(analysis.impulse_response(plant, 2048))
+        settles = np.linalg.eigvals(plant.a).real.max() < 1.0 and rise[-1].max() < 0.9 * rise.max()
+        steady = f"steady gain {shown(gains)}" if settles else "no steady gain (it integrates, or is unstable)"
+        lines.append(f"Plant at the set point: {steady}, dead time {shown(analysis.dead_times(plant).round(1))} steps.")
+    if core.info["has_policy"] and core.info["use_affine"]:
+        dearer = f", with actions {DEARER ** brief.info['level']:g} times dearer for safety" * bool(brief.info["level"])
+        lines.append(
+            f"Policy: gain {shown(analysis.gain(supervisor))}, at 1 of {len(plants)} operating point(s){dearer}."
+        )
+        for j, (gain, phase, delay) in enumerate(analysis.margins(supervisor)):
+            lines.append(
+                f"Margins of action {j}: gain {gain:.3g} times, phase {phase:.0f} degrees, delay {delay:.3g} steps."
+            )
+    if np.isfinite(brief.ratios).all():
+        low, middle, high = brief.ratios
+        lines.append(f"Expected cost: {middle:.2f} of the other controller's (90% interval {low:.2f} to {high:.2f}).")
+    if changes := core.watch.info["changes"]:
+        lines.append(f"Changes of the plant found: {changes}.")
+    return "\n".join(lines)

@@ -1,0 +1,250 @@
+"""The rare work of a DHP learner, a slice a step: refitting the model, designing tables, and changing who is in charge."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.learners.dhp import changes, design, loads
+from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
+from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
+from onlinekrl.learners.dhp.state import ALARM, DHP, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
+from onlinekrl.learners.dhp.tables import Tables, has_past, install
+from onlinekrl.learners.dhp.trust import Log
+from onlinekrl.models import store as stores
+from onlinekrl.models.memory import Layout
+from onlinekrl.models.posterior import Posterior
+from onlinekrl.models.slices import Job, Work, finish
+from onlinekrl.models.stream import Stream
+from onlinekrl.native.memory import Array, Record, record, saved_arrays, zeros
+
+NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
+ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
+RETRIES = 3  # Designs that may fail after a change, before a policy with no standby is given up.
+RECENT = 96  # Steps from which the load is estimated anew for a new model.
+
+
+class Brief(NamedTuple):
+    """All that the design under way depends on and steps may change, and what the last ones found."""
+
+    info: Record
+    sizes: Array
+    visited: Array
+    history: Array
+    linearized: Array
+    ratios: Array  # The 5th, 50th and 95th percentile of our cost over the standby's, at the last comparison.
+
+
+class Supervisor:
+    """It answers the compiled step's requests. A design is replayed from its `Brief` when a checkpoint is loaded."""
+
+    def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
+        self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
+        job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0, "with_kernel": False}
+        info = record(**job, verdict=NO_MODEL, level=0, failures=0, since=0, inherited=0)
+        copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
+        self.brief = Brief(
+            info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
+        )
+        self._job: Job[Design] | None = None
+
+    @property
+    def task(self) -> Task:
+        """What is to be designed for."""
+        core, law = self.core, self.core.law
+        flags = min(float(core.info["gamma"]), ENDLESS), bool(law.info["tracking"]), bool(core.info["use_affine"])
+        return Task(self.layout, *core.objective, *flags, *core.actuator[:3], law.low, law.high, self.brief.sizes)
+
+    def plants(self) -> list[Plant]:
+        """Those of the tables in use."""
+        law = self.core.law
+        points = (Tables(*(table[point] for table in law.tables)) for point in range(law.info["points"]))
+        return [tabled_plant(self.layout, tables, has_past(law)) for tables in points]
+
+    def answer(self, request: int) -> int:
+        """Serve the compiled step."""
+        with np.errstate(all="ignore"):
+            if request == TRACK:
+                self.track()
+            elif request % REQUESTS == ALARM:
+                self._alarm(request // REQUESTS)
+            else:
+                self._work()
+        return 0
+
+    def track(self) -> None:
+        """Hold a set point from now on."""
+        info = self.core.info
+        self.core.law.info["tracking"] = True
+        if self._has_default_discount:
+            info["kernel_discount"], info["gamma"] = info["gamma"] * info["kernel_discount"], 1.0
+        self.cancel()
+        if plants := self.plants():
+            self._install(finish(guarded(design.design_known(self.task, plants, int(self.brief.info["level"])))))
+
+    def believe(self, linearized: Array) -> None:
+        """Design at once for a given model's [A B], with the point at which they were taken as a last row."""
+        self.core.scratch.linearized[:] = linearized
+        self.prepare()
+        with np.errstate(all="ignore"):
+            self.adopt(finish(self._design()))
+
+    def cancel(self) -> None:
+        """Drop the design under way."""
+        self._job, self.core.info["busy"] = None, False
+
+    def _work(self) -> None:
+        model, info = self.model, self.core.info
+        if info["busy"]:
+            job, self._job = self._job or Job(self._design()), None  # After an interruption, it begins again.
+            if job.advance():
+                self.adopt(job.result)
+            else:
+                self._job = job
+        elif model is None:
+            self.prepare()
+        else:
+            before = model.posterior
+            if model.work():
+                is_new = model.posterior is not before
+                self.watch_by(model.posterior)
+                is_settled = info["has_policy"] and not info["doubted"]
+                if not is_settled or (is_new and model.core.store.info["count"] >= self.brief.info["inherited"]):
+                    self.prepare(with_kernel=is_new)
+
+    def prepare(self, with_kernel: bool = True) -> None:
+        """Write the brief of a design, which the next steps carry out."""
+        core, brief, moves = self.core, self.brief, int(self.core.info["moves"])
+        seen, steps, axes = int(core.scratch.store.info["seen"]), core.port.info["steps"], core.dictionary.scale.axes
+        brief.info["rows"], brief.info["moves"] = core.scratch.store.info["count"], min(moves, VISITED)
+        brief.info["seed"], brief.info["with_kernel"] = int(core.port.rng[0]) >> 1, with_kernel
+        brief.visited[:] = np.vstack([np.roll(core.agenda.visited, -moves, 0), core.agenda.aim])
+        brief.history[:], brief.linearized[:] = np.roll(core.agenda.history, -seen, 0), core.scratch.linearized
+        brief.sizes[:] = 0.5 * (axes["high"] - axes["low"]).clip(0.0)
+        core.info["busy"], core.info["due"] = True, steps + max(steps, 8)
+
+    def _design(self) -> Work[Design]:
+        return guarded(self._from_given() if self.model is None else self._from_stream(self.model))
+
+    def _from_given(self) -> Work[Design]:
+        """A model gives slopes. The drift carries on from the last tables', and the load makes up the rest."""
+        layout, (jacobian, (point,)) = self.layout, np.vsplit(self.brief.linearized, [self.layout.n_inputs])
+        n, slopes = layout.n_inputs, np.zeros((layout.n_inputs, layout.size))
+        slopes[:, :n], slopes[:, layout.n_state :] = jacobian[:, :n] - np.eye(n), jacobian[:, n:]
+        yield 200.0
+        if plants := self.plants():
+            drift = plants[0].drift + plants[0].jacobian @ (point - np.r_[plants[0].reading, plants[0].action])
+        else:
+            drift = (jacobian @ point - point[:n]) * (self.core.scratch.dynamics.info["address"] == 0)
+        plant = Plant(layout, point[:n].copy(), point[n:].copy(), slopes, drift, False)
+        return (yield from design.design_known(self.task, [plant], self._first_level()))
+
+    def _from_stream(self, model: Stream) -> Work[Design]:
+        brief, store, n, size = self.brief, model.core.store, self.layout.n_inputs, self.layout.size
+        fits, count, log = self.fits(bool(brief.info["with_kernel"])), int(brief.info["rows"]), None
+        yield 100.0
+        rows = stores.read(store, np.arange(0, count, 1 + count // 256))[:, :size]
+        if self.core.info["standby"] != NOBODY and not self.core.info["has_policy"]:
+            yield 100.0 + 3.0 * fits[0].n_centers
+            last = stores.read(store, np.arange(max(count - HISTORY, 0), count))
+            last = last[last[:, -1] > last[-1, -1] - HISTORY]
+            history = brief.history[(last[:, -1] - last[-1, -1] - 1).astype(int)]
+            residuals = last[:, size:-1] - fits[0].mean(last[:, :size])
+            log = Log(last[:, :size], residuals, history[:, :n], history[:, n] != 0.0)
+        visited, seed = brief.visited[-1 - brief.info["moves"] :], int(brief.info["seed"])
+        return (yield from design.design_learned(self.task, fits, visited, rows, self._first_level(), seed, log))
+
+    def fits(self, with_kernel: bool = True) -> list[Posterior]:
+        """The model's fits, the best first."""
+        assert self.model is not None and self.model.posterior is not None and self.model.affine is not None
+        best, affine = self.model.posterior, self.model.affine
+        return [best, affine] if with_kernel and best is not affine else [affine]
+
+    def _first_level(self) -> int:
+        return max(int(self.brief.info["level"]) - 1, 0) if self.core.info["has_policy"] else 0
+
+    def adopt(self, found: Design) -> None:
+        """Put a design in charge if it is trusted. If not, it only serves to estimate the load until one is."""
+        core, info, brief = self.core, self.core.info, self.brief.info
+        self.cancel()
+        if found.ratios is not None:
+            self.brief.ratios[:] = np.percentile(found.ratios.clip(max=1e300), [5.0, 50.0, 95.0])
+        if found.verdict == TRUSTED or not info["has_policy"]:
+            brief["verdict"] = found.verdict
+            self._install(found)
+        if found.verdict == TRUSTED:
+            if not info["has_policy"] or info["doubted"]:
+                brief["since"], info["easing"] = (
+                    core.port.info["steps"],
+                    info["standby"] != NOBODY and core.port.info["in_episode"],
+                )
+                changes.restart(core.watch)
+            info["has_policy"], info["doubted"], brief["inherited"] = True, False, 0
+        elif info["doubted"]:
+            brief["failures"] += 1
+            if brief["failures"] >= RETRIES:
+                self._step_down()
+
+    def _install(self, found: Design) -> None:
+        core, sizes = self.core, self.brief.sizes
+        if not found.tables:
+            return
+        install(core.law, found.tables, found.has_past)
+        core.watch.info["linked"], core.watch.info["span"] = False, max(2 * found.horizon, 32)
+        self.brief.info["level"] = found.level
+        if self.model is not None and found.fit is not None:
+            core.info["curved"], store, size = found.is_curved, self.model.core.store, self.layout.size
+            last = stores.read(store, np.arange(max(store.info["count"] - RECENT, 0), store.info["count"]))
+            loads.reseat(core.loads, last[:, size:-1] - found.fit.mean(last[:, :size]), found.fit.load)
+        core.law.reach[:] = np.divide(core.info["curved"], design.REACH * sizes, where=sizes > 0.0, out=0.0 * sizes)
+
+    def watch_by(self, fit: Posterior | None) -> None:
+        """Measure errors against this fit's noise. Rounding is far below the floor that is added."""
+        assert fit is not None
+        axes, watch = self.core.dictionary.scale.axes, self.core.watch
+        watch.precision[:] = 1.0 / (fit.noise**2 + (1e-5 * (axes["high"] - axes["low"]).clip(0.0)) ** 2 + 1e-100)
+        watch.info["linked"] = False
+
+    def _alarm(self, steps: int) -> None:
+        """The latest `steps` are of another plant."""
+        assert self.model is not None
+        core, brief = self.core, self.brief.info
+        self.cancel()
+        self.model.forget(steps)
+        core.watch.info["changes"] += 1
+        changes.restart(core.watch)
+        core.visits[:], core.probe.info["age"], core.probe.info["left"] = 0.0, 0, 0
+        brief["verdict"], brief["since"], brief["failures"], brief["inherited"] = CHANGED, core.port.info["steps"], 0, 0
+        core.info["doubted"] = True
+        if core.info["standby"] != NOBODY:
+            self._step_down()
+
+    def _step_down(self) -> None:
+        info = self.core.info
+        info["has_policy"], info["doubted"], info["easing"] = False, False, info["standby"] != NOBODY
+
+    def arrays(self) -> dict[str, Array]:
+        """Everything that learning changes outside the compiled state, by name."""
+        self.brief.info["slices"] = self._job.done if self._job else 0
+        learned = {f"model.{name}": array for name, array in self.model.arrays().items()} if self.model else {}
+        return dict(saved_arrays(self.brief, "brief.")) | learned
+
+    def restore(self, arrays: dict[str, Array]) -> None:
+        """Take on these `arrays`, after the compiled state has."""
+        for name, target in saved_arrays(self.brief, "brief."):
+            if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (target.shape, target.dtype):
+                raise ValueError(f"its array {name} is missing or has the wrong form")
+            target[...] = arrays[name]
+        if self.model:
+            self.model.restore({name[6:]: array for name, array in arrays.items() if name.startswith("model.")})
+        with np.errstate(all="ignore"):
+            self._job = Job(self._design(), int(self.brief.info["slices"])) if self.core.info["busy"] else None
+
+
+def guarded(work: Work[Design]) -> Work[Design]:
+    """A design whose numbers fail has no tables."""
+    try:
+        found = yield from work
+    except np.linalg.LinAlgError:
+        return Design([], UNSURE)
+    is_finite = all(np.isfinite(table).all() for tables in found.tables for table in tables)
+    return found if is_finite else Design([], UNSURE)

@@ -1,0 +1,130 @@
+"""What the posterior says of a controller: whether it holds every plausible plant, and what it would have saved."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onlinekrl.kernels.periodic import wrap_columns
+from onlinekrl.learners.dhp.regulator import Feedback, Plant, Solution, Task, effort
+from onlinekrl.learners.dhp.tables import ACTION, ERROR, LOAD, SHIFT, columns, first
+from onlinekrl.models.slices import Work, pieces
+from onlinekrl.native.memory import Array
+
+LOAD_RATE = 0.03  # The one rate that stands for the blend of `loads`.
+WORSE = 2.0  # A plausible plant may cost this many times what the expected one does.
+
+
+class Loop(NamedTuple):
+    """One operating point's controller, and the Jacobians of plausible plants there."""
+
+    plant: Plant
+    feedback: Feedback
+    solution: Solution
+    draws: Array
+
+
+def open_loops(plant: Plant, jacobians: Array, rate: float) -> Array:
+    """For each Jacobian, the next [state | estimated load] from [state | estimated load | action]."""
+    n, size = plant.n, plant.size
+    regressors = np.delete(np.eye(size + n + plant.m), np.s_[size : size + n], 0)
+    estimate = (1.0 - rate) * np.eye(n, size + n + plant.m, size) + rate * (jacobians - plant.jacobian) @ regressors
+    return np.concatenate([(plant.fixed + plant.fed @ jacobians) @ regressors, estimate], axis=1)
+
+
+def gains(plant: Plant, action: Array) -> Array:
+    """The action's derivative by [state | estimated load], from its rows of the terms."""
+    n = plant.n
+    return np.hstack(
+        [action[:, columns(ERROR, n)], action[:, first(ACTION, n) + plant.m :], action[:, columns(LOAD, n)]]
+    )
+
+
+def holds(task: Task, loop: Loop, lag: Array | None = None) -> Work[bool]:
+    """Whether no draw costs `WORSE` times what the expected plant does, after the readings are knocked aside.
+
+    With `lag`, each step of the draws' actions goes only that share of the way to the controller's.
+    """
+    plant, n, m = loop.plant, loop.plant.n, loop.plant.m
+    jacobians = np.concatenate([plant.jacobian[None], loop.draws])
+    yield 100.0 + len(jacobians) * 3.0 * effort(plant.size)
+    opened, size = open_loops(plant, jacobians, LOAD_RATE * task.tracking), plant.size + n
+    shares = np.ones((len(jacobians), m, 1))
+    shares[1:, :, 0] = 1.0 if lag is None else lag
+    acting = np.concatenate([shares * gains(plant, loop.solution.action), (1.0 - shares) * np.eye(m)], axis=2)
+    steps = np.concatenate([opened[:, :, size:] @ acting, acting], axis=1)
+    steps[:, :size, :size] += opened[:, :, :size]
+    steps *= np.sqrt(task.gamma)
+    seen = np.concatenate([np.broadcast_to(np.eye(n, size + m), (len(steps), n, size + m)), acting], axis=1)
+    costs, parts = seen.mT @ loop.feedback.hessian @ seen, pieces(len(steps), 3.0 * effort(size + m))
+    for _ in range(max(16 * loop.feedback.horizon, 255).bit_length()):
+        for part, time in parts:
+            yield time + 10.0
+            costs[part] += steps[part].mT @ costs[part] @ steps[part]
+            steps[part] = steps[part] @ steps[part]
+        totals = costs[:, range(n), range(n)] @ task.sizes**2
+        if not (totals.max() <= 1e6 * totals[0] < np.inf):
+            return False
+    return bool(totals.max() <= WORSE * totals[0])
+
+
+class Log(NamedTuple):
+    """Steps of another controller: regressors, what the model leaves unexplained, set points, and episodes' starts."""
+
+    x: Array
+    residuals: Array
+    aims: Array
+    starts: Array
+
+
+def nearest(anchors: Array, aims: Array, metric: Array, periods: Array) -> tuple[Array, Array]:
+    """For each set point, the nearest anchor and its squared distance."""
+    gaps = wrap_columns((aims[:, None] - anchors).reshape(-1, len(metric)), periods)
+    distances = (gaps**2 @ metric).reshape(len(aims), -1)
+    return distances.argmin(1), distances.min(1)
+
+
+def cost_ratios(task: Task, loops: list[Loop], log: Log) -> Work[Array]:
+    """For each draw, the cost that our controller would have had in the log's steps, over the logged cost.
+
+    The draw meets the very noise and loads that the log implies for it, so only the difference need be simulated.
+    """
+    layout, plant = task.layout, loops[0].plant
+    n, m, size, count = plant.n, plant.m, plant.size + plant.n, len(loops[0].draws)
+    anchors, rate = np.array([loop.plant.reading for loop in loops]), LOAD_RATE * task.tracking
+    yield 100.0 + 0.5 * len(log.x)
+    points = nearest(anchors, log.aims, task.hessian.diagonal()[:n], layout.periods)[0]
+    errors, logged = wrap_columns(log.x[:, :n] - log.aims, layout.periods), log.x[:, layout.n_state :]
+    terms = np.zeros((len(points), len(plant.terms)))
+    terms[:, 0], terms[:, columns(ERROR, n)], terms[:, first(ACTION, n) + m :] = 1.0, errors, log.x[:, n : plant.size]
+    terms[:, columns(SHIFT, n)] = wrap_columns(log.aims - anchors[points], layout.periods)
+    wanted, held, opened = np.empty_like(logged), np.empty_like(logged), {}
+    for point in np.unique(points).tolist():
+        yield 80.0 + count * 2.0 * effort(size)
+        loop, rows = loops[point], points == point
+        wanted[rows] = terms[rows] @ loop.solution.action.T
+        held[rows] = terms[rows] @ loop.solution.hold.T + loop.solution.hold[:, columns(LOAD, n)] @ log.residuals.mean(
+            0
+        )
+        opened[point] = open_loops(loop.plant, loop.draws, rate), gains(loop.plant, loop.solution.action).T
+
+    state, path, forcing = np.zeros((count, size + m)), np.empty((len(points), count, size + m)), rate * log.residuals
+    state[:, size - n : size], action, is_limited = log.residuals.mean(0), logged[0], np.isfinite(task.max_change).any()
+    for part, time in pieces(len(points), 12.0 + count * size**2 / 4e3):
+        yield time
+        for t in range(part.start, part.stop):
+            step, gain = opened[points[t]]
+            if log.starts[t]:
+                state[:, : plant.size] = 0.0
+            wish = wanted[t] + state[:, :size] @ gain
+            if is_limited:
+                wish = wish.clip(action - task.max_change, action + task.max_change)
+            action = np.minimum(np.maximum(wish, task.low), task.high)
+            state[:, size:] = action - logged[t]
+            path[t] = state
+            state[:, :size] = (step @ state[:, :, None])[:, :, 0]
+            state[:, size - n : size] += forcing[t]
+    yield 50.0 + len(points) * count * 0.05
+    theirs = np.c_[errors, logged - held][:, None]
+    both = np.concatenate([theirs, theirs + path[:, :, np.r_[:n, size : size + m]]], axis=1)
+    costs = (both @ task.hessian * both).sum((0, 2))
+    return np.nan_to_num(costs[1:] / costs[0], nan=np.inf, posinf=np.inf)
