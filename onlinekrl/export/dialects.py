@@ -20,6 +20,7 @@ class Double:
     preamble = """\
 /* Where a double has 32 bits, or under -fsingle-precision-constant, export with dtype="float32". */
 typedef char NAME_needs_64_bit_double__export_as_float32[sizeof(double) >= 8 && sizeof 1.0 >= 8 ? 1 : -1];
+#define NAME_READ(entry) (entry)
 """
 
     def code(self, text: str, tables: dict[str, Array]) -> str:
@@ -37,7 +38,8 @@ typedef char NAME_needs_64_bit_double__export_as_float32[sizeof(double) >= 8 && 
         return repr(float(value)).replace("inf", "HUGE_VAL")
 
     def declaration(self, key: str, table: Array) -> str:
-        """The C that defines a table."""
+        """The C that defines a table. C has no empty arrays, so one gets a row of zeros."""
+        table = table if table.size else np.zeros(np.maximum(table.shape, 1))
         shape, storage = "".join(f"[{n}]" for n in table.shape), self.storage * (table.ndim > 1)
         return f"{self.code('static const double', {})} NAME_{key}{shape}{storage} = {self._initializer(table)};"
 

@@ -160,28 +160,3 @@ static inline void NAME_act(const double *obs, double *action) {
         action[j] = NAME_clip(j, 0.5 * ((1.0 - out[j]) * NAME_low[j] + (1.0 + out[j]) * NAME_high[j]));
 }
 """
-
-# learners.dhp.policy.greedy and learners.dhp.features
-TRACK = """
-/* The action toward any set point: an affine part, and kernels that fade out where the plant comes to rest. */
-static inline void NAME_track(const double *obs, const double *setpoint, double *action) {
-    double error[NAME_N_INPUTS], line[NAME_N_INPUTS], move[NAME_N_INPUTS], out[NAME_N_OUTPUTS], distance2 = 0.0;
-    if (!(NAME_accepts(obs) && NAME_accepts(setpoint))) { NAME_copy(NAME_fallback, action); return; }
-    for (int i = 0; i < NAME_N_INPUTS; i++) {
-        const double radius = NAME_radius[i];
-        error[i] = NAME_wrap(i, obs[i] - setpoint[i]);
-        line[i] = radius > 0.0 ? radius * sin(error[i] / radius) : error[i];
-        move[i] = NAME_wrap(i, setpoint[i] - NAME_learned_setpoint[i]);
-        const double away = fmin(fabs(NAME_wrap(i, error[i] - NAME_rest[i])) * NAME_inverse_width[i], NAME_largest);
-        distance2 += away * away;
-    }
-    NAME_outputs(error, out);
-    for (int j = 0; j < NAME_ACTION_SIZE; j++) {
-        double u = NAME_bias[j] + out[j] * (NAME_fade > 0.0 ? distance2 / (distance2 + NAME_fade) : 1.0);
-        for (int i = 0; i < NAME_N_INPUTS; i++) u += NAME_slope[j][i] * line[i] + NAME_feedforward[j][i] * move[i];
-        action[j] = NAME_clip(j, u);
-    }
-}
-
-static inline void NAME_act(const double *obs, double *action) { NAME_track(obs, NAME_setpoint, action); }
-"""

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onlinekrl.agent.base import Controller
-from onlinekrl.export import pieces
+from onlinekrl.export import loop, pieces
 from onlinekrl.kernels import expansion
 from onlinekrl.kernels.dictionary import COORDINATES, Dictionary, by_center
 from onlinekrl.kernels.gaussian import FAINTEST
 from onlinekrl.kernels.nearest import FAR
 from onlinekrl.learners.actor_critic.learner import ActorCritic
-from onlinekrl.learners.dhp.features import FADE
 from onlinekrl.learners.dhp.learner import TrueOnlineDHP
 from onlinekrl.learners.dyna.learner import KernelDyna
 from onlinekrl.learners.klspi.learner import KLSPI
@@ -55,24 +54,9 @@ def _actor_critic(agent: ActorCritic) -> Part:
 
 @translate.register
 def _dhp(agent: TrueOnlineDHP) -> Part:
-    core = agent._core
-    d, linear, used = core.dictionary, core.affine, float(core.info["use_affine"])
-    if not np.isfinite(agent.setpoint).all():
-        raise ValueError("the set point must be finite (no NaN or infinity)")
-    tables = {
-        "setpoint": agent.setpoint,
-        "learned_setpoint": linear.setpoint,
-        "rest": linear.rest,
-        "radius": d.scale.axes["period"] / math.tau,
-        "fade": used * FADE,
-        "slope": used * linear.policy[:, :-1],
-        "bias": used * linear.policy[:, -1],
-        "feedforward": used * linear.feedforward,
-    }
-    features = _selective(d, by_center(d, core.actor.swapaxes(0, 1)))
-    return features.then(_clip(agent, core.actuator.low, core.actuator.high)).then(
-        Part(pieces.TRACK + pieces.MEMORYLESS, tables)
-    )
+    core, law = agent._core, Part(loop.CODE, *loop.constants(agent))
+    features = _selective(core.dictionary, by_center(core.dictionary, core.actor.swapaxes(0, 1)) * agent.has_policy)
+    return features.then(_clip(agent, core.actuator.low, core.actuator.high)).then(law)
 
 
 @translate.register
@@ -111,10 +95,10 @@ def _selective(d: Dictionary, weights: Array) -> Part:
 
 
 def _rows(centers: Array, weights: Array) -> Part:
-    """C has no empty arrays, so an empty dictionary gets one centre with no weight."""
-    tables = {"centers": centers, "weights": weights}
-    tables = {key: table if len(table) else np.zeros((1, table.shape[1])) for key, table in tables.items()}
-    return Part("", tables, {"N_CENTERS": len(tables["weights"]), "N_OUTPUTS": weights.shape[1]})
+    """Centres that all have no weight are left out."""
+    count = len(weights) * bool(weights.any())
+    sizes = {"N_CENTERS": count, "N_OUTPUTS": weights.shape[1]}
+    return Part("", {"centers": centers[:count], "weights": weights[:count]}, sizes)
 
 
 def _best(agent: Controller) -> Part:

@@ -1,0 +1,100 @@
+"""A frozen DHP's C takes the same steps as Python, in closed loop."""
+
+import copy
+import functools
+
+import numpy as np
+import pytest
+from headers import InC
+from numpy.testing import assert_allclose
+
+import onlinekrl as krl
+from onlinekrl import plants
+from onlinekrl.envs import PlantEnv
+from onlinekrl.learners.dhp.tables import has_past
+
+LOOPS = {  # The plant, its PID, the learner's options, and set points.
+    "dead time": (plants.dead_time(delay=5), {"kp": 1.8, "ti": 20}, {"max_change": 4.0}, [[60], [40], [55], [45]]),
+    "limit": (plants.dead_time(delay=5), {"kp": 1.8, "ti": 20}, {"obs_high": [57.0]}, [[62], [40], [55], [45]]),
+    "arm": (plants.arm(), {"kp": 16, "ti": 0.64, "td": 0.16}, {"periods": [2 * np.pi]}, [[2.4], [-0.3], [1], [-1.5]]),
+    "tanks": (
+        plants.four_tanks(),
+        {"kp": [41, 62], "ti": [95, 128], "inputs": [1, 0]},
+        {"obs_high": [None, None, 0.3, None]},
+        [[0.15, 0.17, 0, 0], [0.1, 0.14, 0, 0], [0.17, 0.17, 0, 0], [0.12, 0.12, 0, 0]],
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def build(name, **options):
+    plant, tuning, own, _ = LOOPS[name]
+    pid = krl.PID(**tuning, dt=plant.dt, low=plant.action_low, high=plant.action_high, bias=plant.rest)
+    options = {"cost": plant.cost, "setpoint": plant.start, "controller": pid, "seed": 0} | own | options
+    return krl.TrueOnlineDHP.for_env(plant, **options)
+
+
+@functools.cache
+def trained(name):
+    agent, (plant, *_, setpoints) = build(name), LOOPS[name]
+    env = PlantEnv(plant)
+    action = agent.start(env.reset(seed=0)[0], applied=plant.rest)
+    for agent.setpoint in 4 * setpoints:
+        for _ in range(plant.hold):
+            action = agent.step(env.step(action)[0], 0.0)
+    assert agent.has_policy
+    agent.learning = False
+    return agent
+
+
+@pytest.mark.parametrize("from_manual", [False, True])
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_steps_are_pythons(name, from_manual):
+    """With moves, a load, a spell under an operator, and a wild reading."""
+    agent, (plant, *_, setpoints) = copy.copy(trained(name)), LOOPS[name]
+    env, c, span = PlantEnv(plant), InC(agent), plant.action_high - plant.action_low
+    assert name == "tanks" or has_past(agent._core.law)
+    obs, applied = env.reset(seed=1)[0], plant.rest if from_manual else None
+    for t, agent.setpoint in enumerate(np.repeat(setpoints, 60, axis=0)):
+        action = agent.step(obs, 0.0, applied=applied) if t else agent.start(obs, applied=applied)
+        assert_allclose(c.step(obs, agent.setpoint, applied, first=not t), action, atol=1e-7 * span.max(), err_msg=t)
+        applied = plant.rest if 100 <= t < 110 else None
+        obs = env.step((action if applied is None else applied) + 0.05 * span * (t > 150))[0] + 1e4 * (t == 200)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_float32_controls_as_python_does(name):
+    agent, (plant, *_, setpoints) = copy.copy(trained(name)), LOOPS[name]
+    agent.setpoint, load = setpoints[-1], 0.05 * (plant.action_high - plant.action_low)
+    c, paths = InC(agent, "float32"), []
+    for start, step in (c.start, c.step), (agent.start, lambda obs: agent.step(obs, 0.0)):
+        env = PlantEnv(plant)
+        action, path = start(env.reset(seed=1)[0], applied=plant.rest), []
+        for _ in range(4 * plant.hold):
+            path.append(env.step(action + load)[0])
+            action = step(path[-1])
+        paths.append(np.array(path)[:, 0])
+    span = np.ptp(plant.span)
+    assert_allclose(*paths, atol=0.005 * span)
+    assert abs(paths[0][-plant.hold :].mean() - agent.setpoint[0]) < 0.005 * span
+
+
+def test_the_output_limit_and_the_rate_limit_are_kept():
+    for name, measure, most in ("limit", lambda y, u: y.max(), 57.8), ("dead time", lambda y, u: abs(u).max(), 4.001):
+        c, env = InC(trained(name), "float32"), PlantEnv(LOOPS[name][0])
+        readings, actions = [env.reset(seed=2)[0]], [np.array([50.0])]
+        for t in range(200):
+            actions.append(c.step(readings[-1], [70.0], actions[-1], first=not t))
+            readings.append(env.step(actions[-1])[0])
+        assert 0.97 * most < measure(np.array(readings), np.diff(actions, axis=0)) <= most
+
+
+def test_without_a_policy_only_a_gain_is_exported():
+    with pytest.raises(ValueError, match=r"no policy to export yet\. In charge: your PID"):
+        krl.export_c(build("limit"), "policy.h")
+    c = InC(agent := build("limit", controller=None, gain=[[2.0]]))
+    assert c.start([40.0]) == c.step([40.0]) == agent.act([40.0]) == 20.0
