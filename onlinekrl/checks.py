@@ -1,6 +1,5 @@
 """Checks on the options that users pass. Each returns the value in a plain form, or raises an error naming it."""
 
-import contextlib
 import math
 import numbers
 from collections.abc import Sequence
@@ -69,8 +68,12 @@ def real(name: str, value: Any) -> float:
     """One real number, of any type but text. It may be NaN or infinite."""
     number = value[()] if isinstance(value, np.ndarray) else value
     if hasattr(number, "__float__") and not isinstance(number, np.flexible | np.complexfloating):
-        with contextlib.suppress(TypeError):
+        try:
             return float(number)
+        except OverflowError:
+            return math.inf
+        except TypeError:
+            pass
     raise TypeError(f"{name} must be one real number, not {value!r:.80}")
 
 

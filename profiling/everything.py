@@ -257,7 +257,7 @@ def whole_jobs(folder: Path) -> Iterator[Result]:
     yield Result("200,000 rows", "from_csv", seconds.pop("ours"), min(seconds.values()))
 
     krl.TrueOnlineSarsa(2, 3).save(folder / "agent.krl")
-    (folder / "minimal.py").write_text(startup.SCRIPTS["Minimal Numba script"])
+    (folder / "minimal.py").write_text(startup.MINIMAL)
     started = command_seconds("-m", "onlinekrl", "info", folder / "agent.krl"), command_seconds(folder / "minimal.py")
     yield Result("onlinekrl info", "command-line start", *started)
 

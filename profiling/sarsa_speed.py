@@ -1,4 +1,4 @@
-"""Microseconds for each act-and-learn step of TrueOnlineSarsa, beside NumPy and swiftsarsa on the same centres.
+"""Microseconds for each act-and-learn step of TrueOnlineSarsa, beside Numba, NumPy and swiftsarsa on the same centres.
 
 pip install swiftsarsa==0.1.6
 OMP_NUM_THREADS=1 python profiling/sarsa_speed.py
@@ -63,15 +63,16 @@ def row(n_inputs: int, size: int) -> list[object]:
     agent, path = filled(n_inputs, size), spiral(n_inputs)
     states, features = list(path), peers.gaussians(agent.centers, agent.widths)
     by_numpy, by_swift = peers.lean_numpy(features, size, 3), peers.swift(features, size, 3)
+    by_numba = peers.lean_numba(agent.centers, agent.widths)
     jobs = {
         "python": lambda: python_episode(agent, states),
         "compiled": lambda: compiled_episode(agent.state, path),
+        "numba": lambda: by_numba(states),
         "numpy": lambda: by_numpy(states),
         "swift": lambda: by_swift(states),
     }
     us = {name: 1e6 * seconds / (len(path) - 1) for name, seconds in race(jobs, 1.0).items()}
-    rival = min(us["numpy"], us["swift"])
-    ratios = (f"{rival / us[name]:.1f}x" for name in ("python", "compiled"))
+    ratios = (f"{rival / us['python']:.1f}x" for rival in (us["numba"], min(us["numpy"], us["swift"])))
     return [n_inputs, size, *us.values(), *ratios, *latencies(agent, states)]
 
 
@@ -81,5 +82,5 @@ def rows() -> Iterator[list[object]]:
 
 
 if __name__ == "__main__":
-    columns = ["`agent.step`", "`jit.step`", "NumPy", "swiftsarsa", "`agent.step` lead", "`jit.step` lead"]
+    columns = ["`agent.step`", "`jit.step`", "Numba", "NumPy", "swiftsarsa", "Over Numba", "Over the other two"]
     print_table(["Inputs", "Centres", *columns, "Median", "99.9%"], rows())

@@ -68,7 +68,7 @@ def test_a_starting_gain_is_given_a_holding_action_before_it_hands_over():
 def fitted(regressors, outputs):
     fit = rls.allocate(outputs.shape[1], regressors.shape[1], 3.0)
     for r, y in zip(regressors, outputs, strict=True):
-        rls.update(fit, r, y, len(r), 1.0)
+        rls.absorb(fit, len(r), rls.measure(fit, r, y, len(r)), 1.0, 1.0)
     return fit
 
 

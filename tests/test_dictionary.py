@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from learners import feed, stream
+from learners import feed, fingerprint, stream
 
 import onlinekrl as krl
+from onlinekrl.kernels import clustering, features
 from onlinekrl.native import lanes, random
 from onlinekrl.native.pointers import pinned_type
 
@@ -112,3 +113,19 @@ def test_a_range_shrinks_to_recent_episodes_but_not_to_a_long_rest():
     for _ in range(100):
         visit(episodic, wave)
     assert before / 100 <= episodic.widths <= before / 50
+
+
+@numba.njit
+def asked(d, x, f):
+    features.locate(d, x, f)
+    return clustering.is_new(d, f)
+
+
+@given(st.integers(0, 10**6), st.floats(0.01, 1.99))
+def test_the_clustering_check_is_the_papers_and_changes_nothing(seed, threshold):
+    rng, agent = np.random.default_rng(seed), krl.TrueOnlineTD(2, width=0.5, threshold=threshold)
+    for x in rng.normal(size=(30, 2)):
+        before, k = fingerprint(agent), naive.features(x, agent.centers, 0.5, normalize=False).max(initial=0.0)
+        assert asked(agent._core.dictionary, x, agent._core.scratch.features) == (2 - 2 * k > threshold)
+        assert fingerprint(agent) == before
+        agent.start(x)

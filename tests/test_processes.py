@@ -28,6 +28,16 @@ car = krl.plants.mountain_car().simulate(0)
 krl.plants.simulation.reset(car)
 print(car.x[0])
 """
+CACHED_LOOP = """
+import numba, onlinekrl as krl
+@numba.njit(cache=True)
+def loop(state):
+    krl.jit.start(state, (0.0,))
+    krl.jit.step(state, (1.0,), 1.0)
+agent = krl.TrueOnlineSarsa(1, 2)
+loop(agent.state)
+print(agent.n_steps)
+"""
 
 
 def python(code, folder=PACKAGE.parent, **variables):
@@ -59,6 +69,43 @@ def test_it_works_with_nowhere_to_keep_a_cache(installed):
     for folder in [path.parent for path in installed.rglob("__init__.py")]:
         (folder / "__pycache__").touch()  # A file in the way stops even root.
     assert -0.6 <= float(python(CAR_STEP, installed, HOME=os.devnull, XDG_CACHE_HOME=os.devnull)) <= -0.4
+
+
+@pytest.mark.parametrize(("pattern", "kept"), [("*.nbc", 100), ("*.nbi", 0)])
+def test_a_damaged_cache_is_compiled_again(installed, pattern, kept):
+    expected, files = python(CAR_STEP, installed), list(installed.rglob(pattern))
+    for path in files:
+        path.write_bytes(path.read_bytes()[:kept])
+    assert python(CAR_STEP, installed) == expected
+    assert min(path.stat().st_size for path in files) > kept
+
+
+def test_an_upgrade_makes_a_users_cached_loop_compile_again(installed):
+    (installed / "mine.py").write_text(CACHED_LOOP)
+    assert python("import mine", installed) == "1"
+    protocol = installed / "onlinekrl/agent/protocol.py"
+    protocol.write_text(protocol.read_text().replace("START, STEP, ACT,", "START, ACT, STEP,"))
+    assert python("import mine", installed) == "1"
+    for path in installed.glob("onlinekrl/**/*.py"):  # The loop's cache names this class.
+        path.write_text(path.read_text().replace("Buffers", "Renamed"))
+    assert python("import mine", installed) == "1"
+
+
+def test_a_switched_off_compiler_is_named():
+    code = "import onlinekrl as krl\ntry: {}\nexcept RuntimeError as error: print(error)"
+    for job in ("krl.KLSPI(2, 3)", "krl.plants.mountain_car().simulate()"):
+        assert "NUMBA_DISABLE_JIT" in python(code.format(job), NUMBA_DISABLE_JIT="1")
+
+
+def test_a_terminal_is_told_once_of_compiling(installed):
+    code = (
+        "import io, sys\nsys.stderr = io.StringIO()\nsys.stderr.isatty = lambda: {}"
+        + CAR_STEP
+        + "print(sys.stderr.getvalue())"
+    )
+    said = [python(code.format(True), installed).splitlines()[1:] for _ in range(2)]
+    assert len(said[0]) == 1 and "compiling" in said[0][0] and "once" in said[0][0] and said[1] == []
+    assert "compiling" not in python(code.format(False), installed, NUMBA_CACHE_DIR=str(installed / "other"))
 
 
 def carry_on(agent):

@@ -11,7 +11,8 @@ from onlinekrl.linear import rls
 def feed(state, regressors, targets, live, forgetting):
     spread = 0.0
     for t in range(len(live)):
-        spread = rls.update(state, regressors[t], targets[t], live[t], forgetting)
+        spread = rls.measure(state, regressors[t], targets[t], live[t])
+        rls.absorb(state, live[t], spread, forgetting, 1.0)
     return spread
 
 

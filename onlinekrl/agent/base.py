@@ -10,13 +10,14 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.agent import checkpoint
-from onlinekrl.agent.link import APPLIED, TERMINATED, TRUNCATED, UNREAD, State, batch_entry_point, connect, entry_points
+from onlinekrl.agent.entry import APPLIED, TERMINATED, TRUNCATED, UNREAD, Entry, batch_entry_point, entry_points
+from onlinekrl.agent.link import State, connect
 from onlinekrl.agent.options import checked
 from onlinekrl.agent.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
 from onlinekrl.files import PathLike
 from onlinekrl.kernels import dictionary
 from onlinekrl.native.memory import Array, budgeted, saved_arrays
-from onlinekrl.native.pointers import pin, pinned_type
+from onlinekrl.native.pointers import pin
 from onlinekrl.plants.plant import Plant
 from onlinekrl.task.actions import Bounds, cut, declare_levels
 from onlinekrl.task.spaces import Interface, describe
@@ -28,6 +29,7 @@ FEWEST_TOGETHER = 16  # A smaller batch goes row by row.
 class Learner:
     """A streaming learner around one compiled state. It serves one stream, from one thread at a time."""
 
+    __slots__ = ("__dict__", "__weakref__", "_address")
     kinds: ClassVar[dict[str, type["Learner"]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -51,9 +53,11 @@ class Learner:
             if actions.ndim == 1:
                 self._choices, self._hand_out = actions.tolist(), None
         self._answers, self._n_inputs = buffers.values, len(buffers.obs)
-        self._link = pin(self._state.link)
-        self._address = self._link.ctypes.data
-        self._one, self._many = entry_points(pinned_type(self._state.link))
+        self._entry = pin(
+            Entry(self._state.link, id(self._choices), id(self._hand_out) if self._hand_out else 0, id(Learner._step))
+        )
+        self._address = self._entry.ctypes.data
+        self._one, self._many = entry_points(Learner, Learner._step)
         self._together: Any = None  # From `batch_entry_point`, once a batch has needed it.
 
     def start(self, obs: Any) -> Any:
@@ -73,11 +77,11 @@ class Learner:
             request = self._unusual_step(terminated, truncated, applied)
         index = send(self._address, request, obs, reward)
         if index == UNREAD:
-            index = self._send(
-                request, obs, float(reward) if type(reward) is int else checks.real("the reward", reward)
-            )
+            index = self._send(request, obs, checks.real("the reward", reward))
         hand_out = self._hand_out  # `_send` and `_action` are written out here and in `act`, to save their calls.
         return self._choices[index] if hand_out is None else hand_out(self._choices[index])
+
+    _step = step  # Once a learner has been built, `step` is `entry._step`, which leaves unusual calls to this.
 
     def values(self, obs: Any) -> Any:
         """The value estimates of one observation, or of each row of a batch. The learner does not change."""

@@ -1,34 +1,27 @@
 """The handle through which Python, the compiled training loop and users' own loops all reach `protocol.serve`."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 
 from onlinekrl.agent.protocol import (
-    ACT,
     LARGEST_INPUT,
-    NOT_APPLIED,
     Buffers,
     serve,
-    serve_batch,
 )
 from onlinekrl.native.cache import source_digest
 from onlinekrl.native.calls import Callee, native_address
-from onlinekrl.native.compiler import compiled, inline
+from onlinekrl.native.compiler import inline
 from onlinekrl.native.memory import Array
-from onlinekrl.native.objects import ANY_OBJECT, KNOWN, identity, read_float, read_floats
-from onlinekrl.native.pointers import Pinned, pin, pinned_type, pinned_value
+from onlinekrl.native.objects import KNOWN
+from onlinekrl.native.pointers import pin, pinned_type, pinned_value
 from onlinekrl.task.actions import LEVEL_TOLERANCE
 
-UNREAD = -1
-TERMINATED, TRUNCATED, APPLIED = 8, 16, 32  # Added to a request from Python, where each argument costs 10 ns.
 _REQUEST = (types.int64, types.float64, types.boolean, types.boolean, types.int64)
-_MATRIX = types.float64[:, ::1]
-_BATCH = _MATRIX.copy(readonly=True)
 _RELEASE = np.zeros(0, [(f"release_{source_digest()}", np.uint8)])
-_call = Callee(types.int64(types.int64, *_REQUEST)).call
+SERVE = types.int64(types.int64, *_REQUEST)
+_call = Callee(SERVE).call
 
 
 class Link(NamedTuple):
@@ -103,37 +96,3 @@ def applied_index(link: Link) -> int:
     if least == np.inf:
         raise ValueError("the applied action must be one of the declared actions")
     return best
-
-
-@compiled
-def _from_python(link: Link, request: int, obs: Any, given: Any) -> int:
-    """`send`, if the observation and the reward are made of floats; otherwise `UNREAD`, with nothing done."""
-    is_float, reward = read_float(identity(given), link.known)
-    if not (is_float and read_floats(identity(obs), link.known, link.buffers.obs)):
-        return UNREAD
-    applied = applied_index(link) if request & APPLIED else NOT_APPLIED
-    return send(link, request % TERMINATED, reward, request & TERMINATED != 0, request & TRUNCATED != 0, applied)
-
-
-@compiled
-def _for_each(link: Link, request: int, batch: Array, out: Array) -> None:
-    """One row of `out` for each row of `batch`: its action or that action's index, its values or its novelty."""
-    obs, answer = link.buffers.obs, link.buffers.action if request == ACT else link.buffers.values
-    for row in range(len(batch)):
-        for i in range(len(obs)):
-            obs[i] = batch[row, i]
-        index = send(link, request, 0.0, False, False, NOT_APPLIED)
-        for j in range(out.shape[1]):
-            out[row, j] = index if request == ACT and len(link.levels) else answer[j]
-
-
-@functools.cache
-def entry_points(link_type: Pinned) -> tuple[Any, Any]:
-    """`_from_python` and `_for_each` without Numba's dispatcher, and so with no check of types."""
-    start = (link_type, types.int64)
-    return _from_python.compile((*start, ANY_OBJECT, ANY_OBJECT)), _for_each.compile((*start, _BATCH, _MATRIX))
-
-
-def batch_entry_point(core: Any) -> Any:
-    """`serve_batch`, likewise unchecked. It is compiled when a batch first needs it."""
-    return serve_batch.compile((pinned_type(core), _BATCH, _MATRIX))

@@ -73,8 +73,7 @@ RULES: dict[type, Rules] = {}
 
 def _rule(name: str) -> Callable[..., Any]:
     def stub(state: Any, *arguments: Any) -> Any:
-        rule = getattr(RULES[type(state)], name)
-        return rule and rule(state, *arguments)
+        """The rule `name` of the state's learner, in compiled code."""
 
     @by_type(stub)
     def _(state: Any, *arguments: Any) -> Any:

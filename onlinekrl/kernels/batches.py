@@ -5,6 +5,8 @@ exactly what its rows give, but with no work across lanes, and each centre is re
 outputs are held as columns, so that a caller's own loops over the rows vectorise too.
 """
 
+from typing import Any
+
 import numpy as np
 
 from onlinekrl.kernels.dictionary import Dictionary
@@ -15,8 +17,10 @@ from onlinekrl.native.compiler import allocating, inline
 from onlinekrl.native.lanes import LANES, Lanes, at_most, fma, load, maximum, minimum, splat, store, zero_if_above
 from onlinekrl.native.memory import Array
 
-ADVANTAGE = 2  # About how many blocks are done here in the time that one row alone takes for one.
+ADVANTAGE = 3  # About how many blocks are done here in the time that one row alone takes for one.
 OVERHEAD = 4  # What else that row costs, in blocks.
+
+Three = tuple[Any, Any, Any]
 
 
 @allocating
@@ -62,20 +66,38 @@ def _measure(columns: Array, first: int, centers: Array, axes: Array | None, per
 
 
 @inline
-def _quarter(features: Array, weights: Array, lane: int) -> Lanes:
-    a = b = c = d = splat(0.0)
-    for block in range(len(features) // LANES):
-        j = block * LANES + lane
-        a, b = fma(weights[j], load(features, j), a), fma(weights[j + 8], load(features, j + 8), b)
-        c, d = fma(weights[j + 4], load(features, j + 4), c), fma(weights[j + 12], load(features, j + 12), d)
-    return (a + b) + (c + d)
+def _add_slot(sums: Three, features: Array, weights: Three, slot: int) -> Three:
+    feature, j = load(features, slot), np.uint64(slot)
+    return (
+        fma(weights[0][j], feature, sums[0]),
+        fma(weights[1][j], feature, sums[1]),
+        fma(weights[2][j], feature, sums[2]),
+    )
 
 
 @inline
-def _weigh(features: Array, weights: Array) -> Lanes:
-    """`weights @ features`, added up as one state's is: along each lane of the blocks, then as `lanes.total` does."""
-    even = _quarter(features, weights, 0) + _quarter(features, weights, 2)
-    return even + (_quarter(features, weights, 1) + _quarter(features, weights, 3))
+def _add(a: Three, b: Three) -> Three:
+    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
+
+
+@inline
+def _quarter(features: Array, weights: Three, lane: int) -> Three:
+    a = b = c = d = splat(0.0), splat(0.0), splat(0.0)
+    for block in range(len(features) // LANES):
+        j = block * LANES + lane
+        a, b = _add_slot(a, features, weights, j), _add_slot(b, features, weights, j + 8)
+        c, d = _add_slot(c, features, weights, j + 4), _add_slot(d, features, weights, j + 12)
+    return _add(_add(a, b), _add(c, d))
+
+
+@inline
+def _weigh(features: Array, weights: Three) -> Three:
+    """Three products with the features, added up as one state's are: along each lane, then as `lanes.total` does.
+
+    Their sums just fit in registers. One that the caller drops costs nothing.
+    """
+    even = _add(_quarter(features, weights, 0), _quarter(features, weights, 2))
+    return _add(even, _add(_quarter(features, weights, 1), _quarter(features, weights, 3)))
 
 
 @allocating
@@ -100,11 +122,16 @@ def blend(
         for slot in range(len(features)):
             store(features, slot, gaussian(load(features, slot), shift, limit))
         if ends.relative:
-            factor = 1.0 / _weigh(features, ones)
+            factor = 1.0 / _weigh(features, (ones, ones, ones))[0]
             for slot in range(len(features)):
                 store(features, slot, load(features, slot) * factor)
-        for output in range(len(out)):
-            store(out, (output, first), _weigh(features, weights[output]))
+        for k in range(0, len(out) - 2, 3):
+            a, b, c = _weigh(features, (weights[k], weights[k + 1], weights[k + 2]))
+            store(out, (k, first), a)
+            store(out, (k + 1, first), b)
+            store(out, (k + 2, first), c)
+        for k in range(len(out) - len(out) % 3, len(out)):
+            store(out, (k, first), _weigh(features, (weights[k], ones, ones))[0])
     return True
 
 
@@ -122,12 +149,15 @@ def blend_dictionary(d: Dictionary, weights: Array, columns: Array, out: Array) 
 
 
 @inline
-def write_best(scores: Array, choices: Array) -> None:
-    """Write to the one column of `choices` the first of the columns of `scores` that is highest, for each row."""
+def write_best(scores: Array, shared: Array, choices: Array) -> None:
+    """For each row, write to `choices` the first of the columns of `scores` that is highest.
+
+    `shared` has one column, which counts for all, or none.
+    """
     for first in range(0, len(choices), LANES):
-        top, choice = load(scores, (0, first)), splat(0.0)
-        for action in range(1, len(scores)):
-            score = load(scores, (action, first))
+        top, choice, common = splat(-np.inf), splat(0.0), load(shared, (0, first)) if len(shared) else splat(0.0)
+        for action in range(len(scores)):
+            score = load(scores, (action, first)) + common
             choice, top = maximum(choice, action - zero_if_above(splat(action), score, top)), maximum(score, top)
         store(scores, (0, first), choice)
     for row in range(len(choices)):

@@ -1,1 +1,1 @@
-"""The learners: small classes that check input, own one state, and call the compiled core."""
+"""The learners: in each folder, the paper's algorithm, what the defaults add, and the class."""

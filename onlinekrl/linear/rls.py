@@ -82,16 +82,8 @@ def variance(rls: LeastSquares, r: np.ndarray, n: int) -> float:
 
 
 @inline
-def update(rls: LeastSquares, r: np.ndarray, y: np.ndarray, n: int, forgetting: float) -> float:
-    """Learn one sample. Sets `error` and returns r'Pr, both from before the update."""
-    spread = measure(rls, r, y, n)
-    absorb(rls, n, spread, forgetting, 1.0)
-    return spread
-
-
-@inline
 def measure(rls: LeastSquares, r: np.ndarray, y: np.ndarray, n: int) -> float:
-    """The first half of `update`: set `error` and return r'Pr, so that the caller can judge the sample."""
+    """The first half of an update: set `error` and return r'Pr, so that the caller can judge the sample."""
     predict(rls, r, n, rls.error)
     for k in range(len(rls.error)):
         rls.error[k] = y[k] - rls.error[k]

@@ -48,11 +48,11 @@ def _again(dispatcher: Any) -> Any:
 class Callee:
     """A kind of function, by its Numba signature, that compiled code calls as `kind.call(address, (arguments...))`.
 
-    Bind `call` to a global name first. Exceptions propagate. An address is valid in this process only, so it belongs
-    under a `scratch` field.
+    Bind `call` to a global name first. Exceptions propagate, or else are set in Python while the call gives `on_error`.
+    An address is valid in this process only, so it belongs under a `scratch` field.
     """
 
-    def __init__(self, signature: Any) -> None:
+    def __init__(self, signature: Any, on_error: int | None = None) -> None:
         self.signature = signature
 
         @intrinsic
@@ -65,8 +65,11 @@ class Callee:
                     builder, function, signature.return_type, signature.args, [context.cast(builder, *g) for g in given]
                 )
                 with cgutils.if_unlikely(builder, status.is_error):
-                    context.call_conv.return_status_propagate(builder, status)
-                return result
+                    if on_error is None:
+                        context.call_conv.return_status_propagate(builder, status)
+                    else:
+                        context.call_conv.raise_error(builder, context.get_python_api(builder), status)
+                return result if on_error is None else builder.select(status.is_error, result.type(on_error), result)
 
             return signature.return_type(types.int64, arguments), codegen
 

@@ -89,6 +89,12 @@ def compiled(function: Callable[..., Any]) -> Any:
     return _program(function, _STRICT | {"pipeline_class": ProgramCompiler})
 
 
+def foreign(function: Callable[..., Any]) -> Any:
+    """Like `compiled`, but for C to call. It must not raise."""
+    wrappers = {"no_cfunc_wrapper": False, "no_cpython_wrapper": True}
+    return _program(function, _STRICT | wrappers | {"pipeline_class": ProgramCompiler})
+
+
 def batch(function: Callable[..., Any]) -> Any:
     """A cached function for long jobs. It may allocate, reorders sums to vectorise them, and releases the GIL."""
     fastmath = {"contract", "reassoc", "nsz", "arcp"}  # Never `True`, which deletes checks for NaN.

@@ -6,25 +6,27 @@ import numpy as np
 from numba import types
 from numba.extending import NativeValue, intrinsic, register_model, unbox
 
-from onlinekrl.native.compiler import inline
+from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array
 from onlinekrl.native.pointers import WORD, WordModel
 
-KNOWN = tuple(
-    map(id, (np.ndarray, np.dtype(np.float64), np.dtype(np.float32), list, tuple, float, np.float64, np.float32))
-)
+_TYPES = (np.ndarray, np.dtype(np.float64), np.dtype(np.float32), list, tuple, float, np.float64, np.float32, int)
+KNOWN = tuple(map(id, (*_TYPES, False, True, np.False_, np.True_)))
 """Addresses that differ from process to process, so cached code must be handed them."""
-_NDARRAY, _DOUBLES, _SINGLES, _LIST, _TUPLE, _FLOAT, _NUMPY_FLOAT, _NUMPY_SINGLE = range(len(KNOWN))
+_NDARRAY, _DOUBLES, _SINGLES, _LIST, _TUPLE, _FLOAT, _NUMPY_FLOAT, _NUMPY_SINGLE, _INT = range(len(_TYPES))
+_FALSE, _TRUE, _NUMPY_FALSE, _NUMPY_TRUE = range(len(_TYPES), len(KNOWN))
 
 _TYPE, _DATA = object.__basicsize__ - 8, object.__basicsize__  # Offsets in NumPy's `PyArrayObject`, part of its ABI.
 _RANK, _SHAPE, _STRIDES, _DTYPE = _DATA + 8, _DATA + 16, _DATA + 24, _DATA + 40
 
-# From Python's stable ABI. On the exact types that they are given here, they cannot fail or run Python code.
+# From Python's stable ABI. On the exact types that they are given here, they run no Python code.
 _list_size = types.ExternalFunction("PyList_Size", types.int64(types.int64))
-_list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
+list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
 _tuple_size = types.ExternalFunction("PyTuple_Size", types.int64(types.int64))
 _tuple_item = types.ExternalFunction("PyTuple_GetItem", types.int64(types.int64, types.int64))
 _float_value = types.ExternalFunction("PyFloat_AsDouble", types.float64(types.int64))
+_error = types.ExternalFunction("PyErr_Occurred", types.int64())
+_clear_error = types.ExternalFunction("PyErr_Clear", types.void())
 
 
 class _AnyObject(types.Type):
@@ -57,11 +59,24 @@ def peek(_: Any, address: Any, dtype: Any) -> Any:
 
 @inline
 def read_float(address: int, known: tuple[int, ...]) -> tuple[bool, float]:
-    """Whether the object at `address` is a float, and if so its value."""
+    """Whether the object at `address` is a float or an int that fits in one, and if so its value."""
     kind = peek(address + _TYPE, np.int64)
     if kind == known[_FLOAT] or kind == known[_NUMPY_FLOAT]:
         return True, peek(address + _DATA, np.float64)
-    return (True, _float_value(address)) if kind == known[_NUMPY_SINGLE] else (False, 0.0)
+    if kind != known[_NUMPY_SINGLE] and kind != known[_INT]:
+        return False, 0.0
+    value = _float_value(address)
+    if value == -1.0 and _error():
+        _clear_error()
+        return False, 0.0
+    return True, value
+
+
+@inline
+def read_flag(address: int, known: tuple[int, ...]) -> tuple[bool, bool]:
+    """Whether the object at `address` is a bool, and if so its value."""
+    value = (address == known[_TRUE]) | (address == known[_NUMPY_TRUE])
+    return value | (address == known[_FALSE]) | (address == known[_NUMPY_FALSE]), value
 
 
 @inline
@@ -77,7 +92,7 @@ def _read_array(array: int, known: tuple[int, ...], x: Array) -> bool:
     return True
 
 
-@inline
+@outline
 def read_floats(address: int, known: tuple[int, ...], x: Array) -> bool:
     """Fill x from the object at `address`, if that is a 1-D array, a list or a tuple of as many floats."""
     kind = peek(address + _TYPE, np.int64)
@@ -87,7 +102,7 @@ def read_floats(address: int, known: tuple[int, ...], x: Array) -> bool:
     if not (is_list or kind == known[_TUPLE]) or (_list_size(address) if is_list else _tuple_size(address)) != len(x):
         return False
     for i in range(len(x)):
-        is_float, x[i] = read_float(_list_item(address, i) if is_list else _tuple_item(address, i), known)
+        is_float, x[i] = read_float(list_item(address, i) if is_list else _tuple_item(address, i), known)
         if not is_float:
             return False
     return True

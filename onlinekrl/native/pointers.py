@@ -144,6 +144,11 @@ def pinned_type(value: tuple[Any, ...]) -> Pinned:
     return _PINNED_TYPES[form]
 
 
+def reader(kind: Pinned) -> Any:
+    """A compiled function that takes an integer as the address of a tuple of this type."""
+    return intrinsic(lambda _, address: (kind(types.int64), lambda context, builder, signature, values: values[0]))
+
+
 def pinned_value(memory: Array) -> Any:
     """The tuple that `pin` was given."""
     assert isinstance(memory.base, _Owner)

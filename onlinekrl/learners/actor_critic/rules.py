@@ -45,7 +45,7 @@ def greedy_batch(s: ActorCritic, batch: Array, actions: Array) -> bool:
         for row in range(len(batch)):
             actions[row, j] = in_units(s.axes[j], outputs[j, row])
     if len(s.odds):
-        batches.write_best(outputs, actions)
+        batches.write_best(outputs, outputs[:0], actions)
     return True
 
 

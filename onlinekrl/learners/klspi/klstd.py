@@ -47,7 +47,7 @@ class KLSTD(LeastSquares):
         options = arguments(locals())
         self._lam = checks.number("lam", lam, 0.0, 1.0)
         self._build(options, np.arange(1), prior="mean")
-        self._choices = [None]
+        self._choices[0] = None
         trace(np.zeros((1, 1)), np.zeros(1), np.zeros(1))  # Compiled now, so that no refit has to.
 
     def values(self, obs: Any) -> Any:

@@ -213,7 +213,7 @@ def greedy_batch(s: Collector, batch: Array, choices: Array) -> bool:
         lead = fitted.prior[action] - fitted.prior[0]
         for row in range(len(batch)):
             scores[action, row] += lead
-    batches.write_best(scores, choices)
+    batches.write_best(scores, scores[:0], choices)
     return True
 
 

@@ -150,7 +150,7 @@ class TrueOnlineTD(Learner):
         super().__init__(
             new_sarsa(port, dictionary, table, epsilon=0.0, half_life=1.0, optimism=0.0), np.arange(1), options
         )
-        self._choices = [None]
+        self._choices[0] = None
 
     def values(self, obs: Any) -> Any:
         """The predicted return: a number for one observation, an array for a batch."""

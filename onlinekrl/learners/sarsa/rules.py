@@ -37,10 +37,7 @@ def greedy_batch(s: Sarsa, batch: Array, choices: Array) -> bool:
     copy_value_weights(s.table, weights)
     if not batches.blend_dictionary(s.dictionary, weights, batches.as_columns(batch), scores):
         return False
-    for action in range(n if len(scores) > n else 0):
-        for row in range(len(batch)):
-            scores[action, row] += scores[n, row]
-    batches.write_best(scores[:n], choices)
+    batches.write_best(scores[:n], scores[n:], choices)
     return True
 
 
