@@ -11,6 +11,7 @@ import numpy as np
 from onlinekrl import checks
 from onlinekrl.agent.base import Controller
 from onlinekrl.agent.protocol import ACT
+from onlinekrl.control.memory import Remembering, has_memory
 from onlinekrl.control.settling import Output, on_settled_inputs
 from onlinekrl.extras import require
 from onlinekrl.learners.dhp.learner import TrueOnlineDHP
@@ -34,21 +35,37 @@ def frozen_block(
     setpoint: SomeNames | None = None,
     name: str | None = None,
 ) -> Any:
-    """The greedy policy as it is now, as a system with no states, which `control.linearize` can differentiate.
+    """The frozen agent as it is now, as a system that `control.linearize` can differentiate.
 
-    With `dt` None it joins a loop of any time base. The other arguments are those of `learning_block`.
+    A `TrueOnlineDHP` that uses the past, holds a set point or has a rate limit keeps its memory in the block's states,
+    which start at 0. Any other has none. With `dt` None the block joins a loop of any time base, but in continuous time
+    it can only give `act`. The other arguments are those of `learning_block`.
     """
     readings, outputs = _Readings(agent, inputs, setpoint), _names("outputs", outputs, np.size(agent.actions[0]))
+    system = functools.partial(control.nlsys, inputs=_distinct(readings.names), outputs=outputs, dt=dt, name=name)
     frozen, continuous = copy.copy(agent), isinstance(agent.actions, Bounds)
 
     @functools.lru_cache(8)  # python-control asks for each sample's output more than once.
-    def action(t: float, u: tuple[float, ...]) -> Array:
+    def act(t: float, u: tuple[float, ...]) -> Array:
         obs = readings.present(frozen, np.array(u))
         # `act` may round to float32, which would ruin finite differences.
         return frozen._ask(ACT, obs, len(outputs)) if continuous else np.array(frozen.act(obs), float, ndmin=1)
 
-    output = _guarded(agent, lambda t, x, u, params: action(float(t), tuple(u)).copy(), len(readings.names))
-    return control.nlsys(None, output, inputs=_distinct(readings.names), outputs=outputs, dt=dt, name=name)
+    if isinstance(frozen, TrueOnlineDHP):
+        if frozen.options["controller"] is not None and not frozen.has_policy:
+            raise ValueError(f"this agent has no policy to freeze yet. {frozen.report().splitlines()[0]}")
+        if setpoint is not None:
+            frozen.setpoint = frozen.setpoint.copy()  # From now on it holds one.
+        if has_memory(frozen) and (dt is None or dt):
+            memory = Remembering(frozen._stand_in())
+
+            def answer(t: float, x: Array, u: Array) -> tuple[Array, Array]:
+                found = memory.answer(x, readings.present(frozen, np.array(u, float)), frozen.setpoint)
+                return found or (act(float(t), tuple(u)).copy(), -x)
+
+            update, output = (lambda t, x, u, _: answer(t, x, u)[1]), (lambda t, x, u, _: answer(t, x, u)[0])
+            return system(update, output, states=memory.names)
+    return system(None, _guarded(agent, lambda t, x, u, _: act(float(t), tuple(u)).copy(), len(readings.names)))
 
 
 def learning_block(
@@ -190,8 +207,12 @@ class _Sampler:
                 self._advice[key] = copy.copy(options["controller"](obs))
             return self._advice[key]
 
-        options = agent._options
-        agent._options = options | {"controller": advice} if options.get("controller") else options
+        def track(applied: Array) -> None:
+            if hasattr(options["controller"], "track") and not any(key[0] == sample for key in self._advice):
+                options["controller"].track(applied)
+
+        options, advice.track = agent._options, track  # type: ignore[attr-defined]
+        agent._options = options | {"controller": advice} if callable(options.get("controller")) else options
         try:
             yield
         finally:

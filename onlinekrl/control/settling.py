@@ -24,13 +24,24 @@ Place = tuple[int, ...]  # Where a block's outputs are, in each of the interconn
 _thread = threading.local()
 
 
+def _callers() -> list[FrameType]:
+    """The frames of python-control's systems that led straight to this block, the outermost last."""
+    stack = ((frame, frame.f_globals.get("__name__", "")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    beyond = itertools.dropwhile(lambda item: item[1].startswith("onlinekrl.control."), stack)
+    return [frame for frame, _ in itertools.takewhile(lambda item: item[1] == "control.nlsys", beyond)]
+
+
+def in_discrete_time() -> bool:
+    """Whether the outermost system around the calling block is sampled. A block with `dt=None` is not told."""
+    systems = [frame.f_locals["self"] for frame in _callers() if "self" in frame.f_locals]
+    return not systems or bool(systems[-1].dt)
+
+
 def on_settled_inputs(output: Output, read: list[int], n_outputs: int) -> Output:
     """A block's `output`, which depends on the inputs at `read`, to be called only with their settled values."""
 
     def guarded(t: float, x: Array, u: Array, params: Any) -> Array:
-        stack = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-        callers = itertools.takewhile(lambda frame: frame.f_globals.get("__name__") == "control.nlsys", stack)
-        loops = [frame for frame in callers if frame.f_code.co_name == "_compute_static_io"]
+        loops = [frame for frame in _callers() if frame.f_code.co_name == "_compute_static_io"]
         if not loops:
             return output(t, x, u, params)
         place, now = tuple(frame.f_locals["output_index"] for frame in loops), getattr(_thread, "now", None)
