@@ -9,11 +9,14 @@ from matplotlib.figure import Figure
 from onlinekrl import checks
 from onlinekrl.agent.base import Controller, Learner
 from onlinekrl.learners.dyna.learner import KernelDyna
+from onlinekrl.models.arguments import check_log
+from onlinekrl.models.model import KernelModel
+from onlinekrl.models.paths import band, runs
 from onlinekrl.native.memory import Array
 from onlinekrl.running.training import History
 from onlinekrl.transitions import Transitions, check_transitions
 
-_MOST_POINTS = 5000
+_MOST_POINTS, _MOST_PANELS = 5000, 12
 
 
 def literal(text: object) -> str:
@@ -87,9 +90,7 @@ def model_trajectories(
         raise TypeError(f"expected a KernelDyna, not {agent!r:.80}")
     check_transitions(data, agent.n_inputs, needs_rewards=False)
     horizon, data = checks.integer("horizon", horizon, 1), data[:_MOST_POINTS]
-    names = [f"input {i}" for i in range(agent.n_inputs)] if labels is None else [literal(label) for label in labels]
-    if len(names) != agent.n_inputs:
-        raise ValueError(f"labels must name each of the {agent.n_inputs} inputs, not {len(names)}")
+    names = _names(labels, agent.n_inputs)
     ends: list[int] = (np.flatnonzero(data.terminated | data.truncated) + 1).tolist()
     pieces = []  # Rows of the step, the real state and the predicted one. A row of NaN lifts the pen.
     for first, end in zip([0, *ends[:-1]], ends, strict=True):
@@ -99,13 +100,70 @@ def model_trajectories(
             piece = np.c_[np.arange(start, stop + 1), real, agent.simulate(real[0], data.actions[start:stop])]
             pieces += [piece, np.full_like(piece[:1], np.nan)]
     steps, real, predicted = np.hsplit(np.vstack(pieces), [1, 1 + agent.n_inputs])
-    shown = min(agent.n_inputs, 12)
+    return _against_real(steps[:, 0], real, predicted, f"predicted, up to {horizon} steps ahead", names)
+
+
+def model_fit(model: KernelModel, data: Transitions, given: int = 50, labels: Sequence[str] | None = None) -> Figure:
+    """The first 5,000 steps of a log, best one held out, against the model's free run and its 90% band.
+
+    Each episode's run is given its first `given` readings, but at most half of them. `labels` names the inputs.
+    """
+    _check_model(model)
+    check_log(model.layout, data)
+    names, pieces, first = _names(labels, model.n_inputs), [], 0
+    for real, obs, actions in runs(data[:_MOST_POINTS], checks.integer("given", given, 1)):
+        path = band(model.simulate(obs, actions), model.sample_paths(obs, actions, seed=0))
+        piece = np.c_[first + np.arange(len(real)), real, *path]
+        pieces += [piece, np.full_like(piece[:1], np.nan)]
+        first += len(actions)
+    table = np.vstack(pieces)
+    real, mean, low, high = np.hsplit(table[:, 1:], 4)
+    figure = _against_real(table[:, 0], real, mean, "free run, with its 90% band", names)
+    for i, axes in enumerate(figure.axes):
+        axes.fill_between(table[:, 0], low[:, i], high[:, i], color="C1", alpha=0.2, linewidth=0)
+    return figure
+
+
+def step_responses(model: KernelModel, steps: int = 100, labels: Sequence[str] | None = None, **point: Any) -> Figure:
+    """`model.step_response` with its band: a row for each of the first 12 inputs, a column for each of 6 actuators.
+
+    `labels` names the inputs. `size`, `obs` and `action` go to `step_response`.
+    """
+    _check_model(model)
+    responses = [model.step_response(steps, j, **point) for j in range(min(max(model.n_actuators, 1), 6))]
+    names = _names(labels, model.n_inputs)[:_MOST_PANELS]
+    figure = Figure(figsize=(1 + 4 * len(responses), 1 + 1.8 * len(names)), layout="constrained")
+    panels = figure.subplots(len(names), len(responses), sharex=True, squeeze=False)
+    for (i, j), axes in np.ndenumerate(panels):
+        mean, low, high = (path[:, i] for path in responses[j])
+        axes.plot(mean)
+        axes.fill_between(np.arange(len(mean)), low, high, alpha=0.2, linewidth=0)
+        panels[i, 0].set_ylabel(f"change of {names[i]}")
+        panels[0, j].set_title(f"a step of action {j}, with a 90% band")
+        panels[-1, j].set_xlabel("steps")
+    return figure
+
+
+def _check_model(model: KernelModel) -> None:
+    if not isinstance(model, KernelModel):
+        raise TypeError(f"expected a KernelModel, not {model!r:.80}")
+
+
+def _names(labels: Sequence[str] | None, n_inputs: int) -> list[str]:
+    names = [f"input {i}" for i in range(n_inputs)] if labels is None else [literal(label) for label in labels]
+    if len(names) != n_inputs:
+        raise ValueError(f"labels must name each of the {n_inputs} inputs, not {len(names)}")
+    return names
+
+
+def _against_real(steps: Array, real: Array, predicted: Array, label: str, names: list[str]) -> Figure:
+    shown = min(len(names), _MOST_PANELS)
     figure = Figure(figsize=(7, 1.2 + 1.4 * shown), layout="constrained")
     panels = figure.subplots(shown, sharex=True, squeeze=False)[:, 0]
     for i, axes in enumerate(panels):
         axes.plot(steps, real[:, i], label="real")
         low, high = axes.get_ylim()  # A prediction that runs away must not flatten the real curve.
-        axes.plot(steps, predicted[:, i], "--", label=f"predicted, up to {horizon} steps ahead")
+        axes.plot(steps, predicted[:, i], "--", label=label)
         axes.set(ylabel=names[i], ylim=(low - 0.2 * (high - low), high + 0.2 * (high - low)))
     panels[-1].set_xlabel("steps")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)

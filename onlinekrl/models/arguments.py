@@ -8,7 +8,7 @@ from onlinekrl import checks
 from onlinekrl.agent.protocol import LARGEST_INPUT
 from onlinekrl.models.memory import Layout
 from onlinekrl.native.memory import Array
-from onlinekrl.transitions import Transitions
+from onlinekrl.transitions import Transitions, check_transitions
 
 
 def _bounded(name: str, array: Array) -> Array:
@@ -50,11 +50,7 @@ def history(layout: Layout, obs: Any, actions: Any) -> tuple[Array, Array]:
 
 def check_log(layout: Layout, data: Transitions) -> None:
     """Refuse data of another plant, or numbers too large to square."""
-    if not isinstance(data, Transitions):
-        raise TypeError(f"the data must be onlinekrl.Transitions, not {type(data).__name__}")
-    if data.n_inputs != layout.n_inputs:
-        raise ValueError(f"expected {layout.n_inputs} numbers in an observation, but the data has {data.n_inputs}")
+    check_transitions(data, layout.n_inputs, needs_rewards=False)
     if data.actions[0].size != layout.n_actuators:
         raise ValueError(f"expected {layout.n_actuators} numbers in an action, but the data has {data.actions[0].size}")
-    for name in ("obs", "actions", "next_obs"):
-        _bounded(f"the data's {name}", getattr(data, name).reshape(len(data), getattr(data, name)[0].size))
+    _bounded("the data's actions", data.actions.reshape(len(data), layout.n_actuators))

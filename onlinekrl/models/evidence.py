@@ -135,7 +135,7 @@ class Regression:
         """The regression of one reading's change. Its cost is infinite if rounding defeats it."""
         square, right = yield from self._system(choices)
         sums, size, centers = self._sums[choices.rate], len(square), len(self._kernels)
-        yield 18.0 + size * size * (size + 250) / 150_000
+        yield 25.0 + size * size * (size + 250) / 110_000
         precision, system = np.exp(-scales)[self._blocks[choices.past]], square.copy("F")
         if centers:
             system[-centers:, -centers:] += precision[-1] * self._kernels
@@ -156,7 +156,7 @@ class Regression:
 
     def _invert(self, solution: Solution) -> Work[Array]:
         size = len(solution.factor)
-        yield 10.0 + size * size * (size + 250) / 150_000
+        yield 8.0 + size * size * (size + 150) / 70_000
         return lapack().dtrtri(solution.factor, lower=1)[0]
 
     def _rescaled(self, solution: Solution) -> Work[Array]:

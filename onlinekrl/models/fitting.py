@@ -147,7 +147,7 @@ def rank_pages(samples: Samples, posterior: Posterior, pages: int, newest: int) 
         yield cost
         filtered = loads(seen[part], samples.steps[part], samples.weights[part])
         information[part] = np.einsum("ij,ij->i", filtered, filtered)
-    yield 30.0 + pages / 4
+    yield 30.0 + samples.points.size / 700  # Mostly to free the samples.
     merit = np.bincount(samples.places // PAGE, information, pages)[:pages] * np.linspace(0.5, 1.0, pages)
     merit[pages - newest :] = np.inf
     return np.argsort(merit, kind="stable")

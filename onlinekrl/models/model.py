@@ -10,9 +10,10 @@ from onlinekrl.agent import checkpoint
 from onlinekrl.agent.options import checked
 from onlinekrl.extras import require
 from onlinekrl.files import PathLike
+from onlinekrl.kernels.periodic import wrap_columns
 from onlinekrl.models import arguments
 from onlinekrl.models.memory import Layout, measure, push, rest
-from onlinekrl.models.paths import Band, Runner, band, follow_load
+from onlinekrl.models.paths import Band, Runner, band, follow_load, runs
 from onlinekrl.models.posterior import Posterior
 from onlinekrl.models.store import record
 from onlinekrl.models.stream import Core, Stream
@@ -57,7 +58,7 @@ class KernelModel(Stream):
 
     >>> actions = np.sign(np.sin(np.arange(40.0) ** 2))
     >>> obs = np.convolve(actions, np.r_[0.0, 0.8 ** np.arange(40)])[:41]
-    >>> model = KernelModel(1, 1).fit(Transitions(obs[:-1], actions, np.zeros(40), obs[1:]))
+    >>> model = KernelModel(1, 1).fit(Transitions(obs[:-1], actions, None, obs[1:]))
     >>> model.simulate([0.0], [1.0, 1.0, 1.0]).round(3).ravel().tolist()
     [0.0, 1.0, 1.8, 2.44]
     """
@@ -128,6 +129,16 @@ class KernelModel(Stream):
         count = checks.integer("count", count, 1, 2**28 // (self.n_inputs * (len(run[1]) + 1)))
         rng = np.random.default_rng(checks.seed(seed))
         return np.array([runner.simulate(*run, rng) for _ in range(count)])
+
+    def free_run_error(self, data: Transitions, given: int = 50) -> Array:
+        """Each reading's RMS error when `simulate` follows a log, best one held out.
+
+        Each episode's run is given its first `given` readings, but at most half of them. Those are not scored.
+        """
+        arguments.check_log(self.layout, data)
+        episodes = runs(data, checks.integer("given", given, 1))
+        errors = np.vstack([(self.simulate(obs, actions) - real)[len(obs) :] for real, obs, actions in episodes])
+        return np.sqrt(np.square(wrap_columns(errors, self.layout.periods)).mean(0))
 
     def step_response(
         self, steps: int = 100, actuator: int = 0, *, size: float = 1.0, obs: Any = None, action: Any = None

@@ -1,14 +1,18 @@
 """Running a fitted model forward, on its own predictions."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from onlinekrl.models.memory import Layout, Memory, measure, new_memory, push
 from onlinekrl.models.posterior import Posterior
 from onlinekrl.models.surface import Surface, new_surface, predict, publish
 from onlinekrl.native.compiler import batch
 from onlinekrl.native.memory import Array
+from onlinekrl.transitions import Transitions
 
 _LARGEST = 1e100  # Where an unstable model's path stops growing.
 
@@ -118,6 +122,13 @@ class Runner:
         return self._path(plant, x, obs[None], actions, np.repeat(-plant.mean(x[None]), len(actions), 0)) - obs
 
 
-def band(mean: Array, paths: list[Array]) -> Band:
+def runs(data: Transitions, given: int) -> Iterator[tuple[Array, Array, Array]]:
+    """Each episode's readings; the first `given` of them, but at most half; and its actions."""
+    for first, end in pairwise([0, *(np.flatnonzero(data.terminated | data.truncated) + 1)]):
+        real = np.vstack([data.obs[first], data.next_obs[first:end]])
+        yield real, real[: min(given, len(real) // 2)], data.actions[first:end]
+
+
+def band(mean: Array, paths: ArrayLike) -> Band:
     """The band of these plausible paths."""
-    return Band(mean, *np.percentile(paths, [5.0, 95.0], axis=0))
+    return Band(mean, *np.percentile(np.asarray(paths), [5.0, 95.0], axis=0))

@@ -1,7 +1,7 @@
 """Rows that a gross false reading has spoiled.
 
 Student-t weights forgive a wild change, but a false reading also enters the regressors of the rows after it, where
-least squares would bend to fit it. Its mark is that it does not last: the reading jumps, and within a few samples is back.
+least squares would bend to fit it. Its mark is that it does not last: the reading jumps, and soon is back.
 """
 
 import numpy as np

@@ -11,7 +11,7 @@ from onlinekrl.models import store as stores
 from onlinekrl.models.evidence import first_settings, lapack
 from onlinekrl.models.fitting import fit_affine, rank_pages
 from onlinekrl.models.memory import Layout, Memory, new_memory
-from onlinekrl.models.metric import QUICK, THOROUGH, fit_kernels
+from onlinekrl.models.metric import FEWEST_ROWS, QUICK, THOROUGH, fit_kernels
 from onlinekrl.models.posterior import GAUSSIAN, Posterior, points_of, posterior_arrays, read_posterior
 from onlinekrl.models.priors import prior_roots
 from onlinekrl.models.samples import LoadFilter, gather
@@ -51,9 +51,10 @@ class Stream:
     def __init__(self, layout: Layout, capacity: int, memory: int) -> None:
         self.layout, self._capacity, self._kept = layout, capacity, -(-memory // PAGE)
         self.core = Core(new_memory(layout), new_store(layout, 2 * self._kept * PAGE), new_surface(layout, capacity))
+        self._first_kernel = FEWEST_ROWS + 16 * layout.n_inputs  # A try is long, and holds up the affine refits.
         # Step numbers: the first since forgetting, the last refit's, and the next try of a kernel part. A refit under
         # way reads `rows` rows, and has had `slices` slices.
-        self._plan = record(origin=0, begun=0, kernel_due=0, rows=0, slices=0)
+        self._plan = record(origin=0, begun=0, kernel_due=self._first_kernel, rows=0, slices=0, kernel_kept=False)
         self._fits: Fits = None
         self._earlier: Fits = None
         self._job: Job[Array] | None = None
@@ -111,8 +112,9 @@ class Stream:
         """Drop all rows but the newest `keep`, as after a change of the plant. The old fit stays until the next."""
         info, keep = self.core.store.info, checks.integer("keep", keep, 0)
         stores.keep_newest(self.core.store, min(keep, self._kept * PAGE))
-        self._plan["origin"], self._plan["kernel_due"], self._job = info["seen"] - info["count"], 0, None
-        info["due"] = self._plan["origin"] + FIRST_FIT
+        origin, self._job = info["seen"] - info["count"], None
+        self._plan["origin"], self._plan["kernel_due"] = origin, origin + self._first_kernel
+        info["due"], self._plan["kernel_kept"] = origin + FIRST_FIT, False
 
     def _next_refit(self) -> Work[Array]:
         with_kernel = bool(self._plan["begun"] >= self._plan["kernel_due"])
@@ -125,7 +127,8 @@ class Stream:
         affine, samples = yield from fit_affine(
             layout, samples, earlier[0].settings if earlier else first_settings(layout)
         )
-        best = earlier[1] if earlier and earlier[1].n_centers else affine
+        # An earlier kernel part stays until it is refitted, unless `forget` has since dropped the rows that it fitted.
+        best = earlier[1] if earlier and earlier[1].n_centers and self._plan["kernel_kept"] else affine
         yield 30.0
         self._set_fits((affine, best))
         if with_kernel:
@@ -152,10 +155,13 @@ class Stream:
         age = plan["begun"] - plan["origin"]
         if len(dropped):
             stores.drop_pages(store, dropped)
-        store.info["due"] = plan["begun"] + max(min(age // 8, 3 * kept // 4), slices * min(age // 256, 32), 3)
-        if plan["begun"] >= plan["kernel_due"]:
-            has_kernel = self._fits is not None and self._fits[1].n_centers > 0
-            plan["kernel_due"] = plan["begun"] + min(age // 2 if has_kernel else age, 16 * kept)
+        wait, rest = max(min(age // 8, 3 * kept // 4), 3), slices * min(age // 256, 32)
+        if plan["begun"] < plan["kernel_due"]:
+            store.info["due"] = plan["begun"] + max(wait, rest)
+        else:
+            plan["kernel_kept"] = has_kernel = self._fits is not None and self._fits[1].n_centers > 0
+            store.info["due"] = plan["begun"] + wait
+            plan["kernel_due"] = plan["begun"] + max(min(age // 2 if has_kernel else age, 16 * kept), rest, 4 * slices)
         self._earlier = None
 
     def arrays(self) -> dict[str, Array]:
