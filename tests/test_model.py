@@ -73,7 +73,7 @@ def test_the_kernel_part_follows_a_bent_plant_through_its_memory():
         model = krl.KernelModel(1, 1, capacity=capacity).fit(lag(1500, bend=np.tanh))
         return model.free_run_error(lag(500, 1, bend=np.tanh))[0]
 
-    assert error(128) < 0.3 * error(0)
+    assert error(128) < 0.15 * error(0)
 
 
 def test_a_stream_learns_a_pendulum_across_its_wrap():
@@ -92,12 +92,13 @@ def test_the_metric_mutes_an_idle_input():
 
 
 def test_a_drifting_load_neither_biases_the_gain_nor_the_predictions():
-    data = lag(3000, delay=0, noise=0.0, load=0.01 * np.random.default_rng(5).normal(size=3000).cumsum())
+    walk, white = 0.01 * np.random.default_rng(5).normal(size=(2, 3000))
+    data = lag(3000, delay=0, noise=0.0, load=0.7 * walk.cumsum() + white)
     model = stream(krl.KernelModel(1, 1), data[:-1])
     assert model.posterior.rate[0] > 0.1
     np.testing.assert_allclose(model.step_response(60).mean[:, 0], lag_response(60, 0), atol=0.06)
     assert abs(model.predict(data.actions[-1]).mean - data.next_obs[-1]) < 0.04
-    assert np.std(model.predict_log(data).mean - data.next_obs) < 0.015
+    assert np.std(model.predict_log(data).mean - data.next_obs) < 0.016
 
 
 @pytest.mark.parametrize("size", [0.5, 30.0, 1e6])

@@ -23,6 +23,7 @@ FEWEST_ROWS = 48
 _FLOOR = 1e-8  # A misfit under this share of the change's variance earns nothing.
 _INDEPENDENT = 1e-6  # The ALD threshold.
 _SPREAD = 0.25  # The variance of the rows, in squared widths, under a first metric.
+_UNUSED = 0.15  # How much, at first, a stage counts that the affine fit does not use.
 _POWER = 0.5
 _ZOOM = 1.4
 _EARNED = 0.15  # The share of the free-run error that a new kernel part must remove. Half of that keeps one.
@@ -73,7 +74,8 @@ def place(samples: Samples, metric: Array, capacity: int) -> Work[Bumps]:
 class _Search:
     """Proposals for the metric, on some of the rows."""
 
-    def __init__(self, layout: Layout, samples: Samples, capacity: int) -> None:
+    def __init__(self, layout: Layout, samples: Samples, affine: Posterior, capacity: int) -> None:
+        self._uses = np.linalg.norm(affine.weights[:, 1:] / samples.unit[:, None], axis=0)
         self.layout, self.samples, self.capacity = layout, samples, capacity
         self._probes = samples.points[_spaced(len(samples.points), _PROBES)]
         self._variances = self._probes.var(0)
@@ -81,11 +83,15 @@ class _Search:
     def _spread(self, metric: Array) -> float:
         return float((self._probes @ metric).var(0).sum()) + 1e-100
 
-    def round_metric(self, with_past: bool) -> Array:
-        """Every reading and action counts alike, and so, if `with_past`, does each bank as a whole."""
+    def first_metric(self, with_past: bool) -> Array:
+        """Every reading and action counts alike, and so, if `with_past`, does each bank as a whole.
+
+        Within a bank, stages count as the affine fit uses them, which points the kernels at the dead time.
+        """
         lengths = np.ones(len(self._variances))
         for bank in (*self.layout.changes, *self.layout.actions):
-            lengths[bank] = with_past / np.sqrt(max(self._variances[bank].sum(), 1.0))
+            shape = self._uses[bank] / (self._uses[bank].max(initial=0.0) + 1e-100) + _UNUSED
+            lengths[bank] = with_past * shape / np.sqrt(max(self._variances[bank] @ shape**2, 1.0))
         metric = np.diag(lengths)[:, lengths > 0.0]
         return metric * np.sqrt(_SPREAD / self._spread(metric))
 
@@ -95,9 +101,8 @@ class _Search:
 
     def try_metric(self, metric: Array, settings: Settings, *, freely: bool = False) -> Work[Solved]:
         """`try_bumps`, on new centres."""
-        return (
-            yield from self.try_bumps((yield from place(self.samples, metric, self.capacity)), settings, freely=freely)
-        )
+        bumps = yield from place(self.samples, metric, self.capacity)
+        return (yield from self.try_bumps(bumps, settings, freely=freely))
 
     def along_gradients(self, trial: Solved) -> Work[Array]:
         """The metric that the trial's own gradients suggest, with the rows as widely spread as before."""
@@ -129,15 +134,14 @@ class _Search:
             if _cost(trial) < _cost(best):
                 best = trial
                 break
-        if _cost(best) < _cost(start) - SURE or not (
-            _sees_past(best) or any(one.choices.past for one in best.solutions)
-        ):
+        past_matters = _sees_past(best) or any(one.choices.past for one in best.solutions)
+        if _cost(best) < _cost(start) - SURE or not past_matters:
             return best
         return min(best, (yield from self.afresh(not _sees_past(best), settings, 2)), key=_cost)
 
     def afresh(self, with_past: bool, settings: Settings, turns: int) -> Work[Solved]:
-        """A round metric, turned so many times along its gradients."""
-        trial = yield from self.try_metric(self.round_metric(with_past), settings, freely=True)
+        """A first metric, turned so many times along its gradients."""
+        trial = yield from self.try_metric(self.first_metric(with_past), settings, freely=True)
         for _ in range(turns):
             trial = yield from self.try_metric((yield from self.along_gradients(trial)), trial.settings)
         return trial
@@ -169,13 +173,16 @@ def fit_kernels(
     (affine, earlier), count = fits, len(samples.points)
     if not capacity or count < FEWEST_ROWS or (affine.noise**2 < _FLOOR * samples.unit**2).all():
         return affine
-    if affine.settings.prelude.any():  # The start was not at rest, and no guess at it is good enough to bend to.
-        samples = samples.take(samples.steps >= min(2 * PAGE, count // 8))
+    if affine.has_past:  # The first rows remember a past that was only assumed, and kernels would bend to fit it.
+        doubted = min(2 * PAGE if affine.settings.prelude.any() else PAGE // 4, count // 8)
+        samples = samples.take(slice(np.searchsorted(samples.steps, doubted), None))
     # What the affine fit took for outliers may be the very curvature sought, so only gross errors stay in doubt.
     lenient, capacity = samples._replace(weights=np.minimum(100.0 * samples.weights, 1.0)), min(capacity, count // 2)
     some = yield from _telling(lenient, affine, effort.rows)
     yield 100.0
-    search = _Search(layout, some, capacity if earlier.n_centers else min(capacity, effort.scouts + layout.n_inputs))
+    search = _Search(
+        layout, some, affine, capacity if earlier.n_centers else min(capacity, effort.scouts + layout.n_inputs)
+    )
     if earlier.n_centers:
         best = yield from search.try_metric(_carried_over(earlier, samples), earlier.settings)
     elif (first := (yield from _scout(search, affine))) is not None:
@@ -193,8 +200,7 @@ def fit_kernels(
     if _cost(best) > _cost(plain) - SURE:
         return affine
     bent = (yield from conclude(best))[0]
-    rival = (yield from conclude(plain))[0]
-    ratio = yield from error_ratio(layout, store, search.samples, bent, rival)
+    ratio = yield from error_ratio(layout, store, search.samples, bent, affine)
     if ratio > (1.0 - _EARNED / 2.0 if earlier.n_centers else 1.0 - _EARNED):
         return affine
     samples = search.samples if some is lenient else lenient

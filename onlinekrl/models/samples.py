@@ -34,7 +34,7 @@ class Samples(NamedTuple):
     places: Array  # In the store.
     weights: Array  # The precision of each row's error, relative to the usual.
 
-    def take(self, rows: Array) -> "Samples":
+    def take(self, rows: Array | slice) -> "Samples":
         """Some of the rows."""
         return Samples(self.axes, self.unit, self.resolution, *(column[rows] for column in self[3:]))
 
