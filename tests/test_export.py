@@ -79,6 +79,7 @@ def test_c_gives_what_act_does(controller, options):
     assert fingerprint(agent) == before
 
 
+@pytest.mark.filterwarnings("ignore:this agent has no policy yet")
 def test_an_agent_that_has_seen_little_or_nothing(controller):
     agent = controller()
     check(agent)

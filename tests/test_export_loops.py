@@ -63,5 +63,7 @@ def test_the_output_limit_and_the_rate_limit_are_kept():
 def test_without_a_policy_only_a_gain_is_exported():
     with pytest.raises(ValueError, match=r"no policy to export yet\. In charge: your PID"):
         krl.export_c(build("limit"), "policy.h")
+    with pytest.warns(UserWarning, match="gives a fixed action"):
+        krl.export_c(build("limit", controller=None), "policy.h")
     c = InC(agent := build("limit", controller=None, gain=[[2.0]]))
     assert c.start([40.0]) == c.step([40.0]) == agent.act([40.0]) == 20.0

@@ -4,6 +4,7 @@ The memory's banks are kept where the tables read them, at the end of the terms.
 """
 
 import math
+import warnings
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from onlinekrl.learners.dhp import loads
 from onlinekrl.learners.dhp.features import FADE
 from onlinekrl.learners.dhp.law import EASE
 from onlinekrl.learners.dhp.learner import TrueOnlineDHP
-from onlinekrl.learners.dhp.state import DHP, FUNCTION, LOOPS
+from onlinekrl.learners.dhp.state import DHP, FUNCTION, LOOPS, NOBODY
 from onlinekrl.learners.dhp.tables import ACTION, ERROR, LOAD, SHIFT, columns, first, has_past
 from onlinekrl.native.memory import Array
 
@@ -229,6 +230,8 @@ def constants(agent: TrueOnlineDHP) -> tuple[dict[str, Array | float], dict[str,
     law, m, memory = core.law, len(core.actor), core.memory
     if not agent.has_policy and core.info["standby"] in (LOOPS, FUNCTION):
         raise ValueError(f"this agent has no policy to export yet. {agent.report().splitlines()[0]}")
+    if not agent.has_policy and core.info["standby"] == NOBODY:
+        warnings.warn("this agent has no policy yet, so its header gives a fixed action: see report()", stacklevel=5)
     if not np.isfinite(agent.setpoint).all():
         raise ValueError("the set point must be finite (no NaN or infinity)")
     used, past = _law(core), first(ACTION, n) + m

@@ -56,18 +56,15 @@ class Learner:
         self.agent, self.plant, self.started = agent, plant, False
         self.applied = plant.rest if applied is None else applied
 
+    def take_over(self, obs: Array) -> Array:
+        self.agent.setpoint, self.started = obs, True
+        return self.agent.start(obs, applied=self.applied)
+
     def aim(self, target: Target) -> None:
-        self.setpoint = told(self.plant, target)
-        if self.started:
-            self.agent.setpoint = self.setpoint
+        self.agent.setpoint = told(self.plant, target)
 
     def step(self, obs: Array) -> Array:
-        if self.started:
-            return self.agent.step(obs, 0.0)
-        self.agent.setpoint = obs  # Taking over is bumpless, so the move begins a sample later.
-        self.started, action = True, self.agent.start(obs, applied=self.applied)
-        self.agent.setpoint = self.setpoint
-        return action
+        return self.agent.step(obs, 0.0)
 
     def fall(self, obs: Array) -> None:
         self.agent.step(obs, 0.0, terminated=True)
@@ -130,6 +127,8 @@ class Run:
         obs, u, x = np.empty((steps, seen)), np.empty((steps, len(plant.rest))), np.empty((steps, len(rig.x)))
         ends, in_charge = (*plant.span, plant.start[0]), np.zeros(steps, bool)
         low, high = (min(ends) - case.width, max(ends) + case.width) if case.brim is None else (-np.inf, np.inf)
+        if agent is not None and not self.controller.started:  # That is bumpless, so it comes a sample before the move.
+            rig.apply(np.array(self.controller.take_over(rig.obs), float))
         self.controller.aim(target)
         for t in range(steps):
             obs[t] = rig.obs
