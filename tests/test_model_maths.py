@@ -74,8 +74,7 @@ def test_the_evidence_and_the_posterior_are_those_of_a_dense_gaussian_process(ra
 def test_the_chosen_scales_are_a_peak_of_the_evidence():
     model = krl.KernelModel(1, 1, capacity=0).fit(lag(400))
     regression = Regression(model.layout, finish(gather(model.layout, model.core.store, 400)), model.affine.bumps)
-    choices, scales = Choices(*model.affine.settings.choices[0]), model.affine.settings.scales[0]
-    best = finish(regression.solve(0, choices, scales)).cost
+    best, choices, scales, *_ = finish(regression.choose(0, Choices(), np.zeros(5)))
     for step in np.r_[np.eye(5), -np.eye(5)]:
         assert finish(regression.solve(0, choices, scales + step)).cost > best - 0.3
 

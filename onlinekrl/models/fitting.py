@@ -53,10 +53,11 @@ def residuals(samples: Samples, bumps: Bumps, weights: Array, rates: Array) -> W
     raw = yield from project(samples, bumps, weights.T)
     errors = np.empty_like(raw)
     for i, rate in enumerate(rates):
-        loads = LoadFilter(1, rate)
-        for part, cost in pieces(len(raw), 0.03):
+        yield 15.0 + len(raw) / 200
+        raw[:, i] = samples.changes[:, i] - raw[:, i]
+        loads = LoadFilter(1, rate).prime(raw[:, i : i + 1], samples.steps, samples.weights)
+        for part, cost in pieces(len(raw), 0.025):
             yield cost
-            raw[part, i] = samples.changes[part, i] - raw[part, i]
             filtered = loads(raw[part, i : i + 1].copy(), samples.steps[part], samples.weights[part])
             errors[part, i] = filtered[:, 0] / np.sqrt(samples.weights[part])
     return raw, errors

@@ -52,7 +52,8 @@ def next_offset(layout: Layout, samples: Samples, posterior: Posterior, errors: 
         yield 40.0 + size * size / 30
         weights = posterior.weights[i, 1 + layout.actions[0].start : 1 + layout.n_state].reshape(size, -1)
         effects = _remains(layout.action_poles)[:count] @ weights.T / posterior.noise[i]
-        LoadFilter(size, posterior.rate[i])(effects, samples.steps[:count], np.ones(count))
+        rows = effects, samples.steps[:count], np.ones(count)
+        LoadFilter(size, posterior.rate[i]).prime(*rows)(*rows)
         normal += effects.T @ effects
         pull += errors[:count, i] @ effects * samples.unit[i] / posterior.noise[i]
     yield 30.0 + size * size / 50

@@ -15,7 +15,7 @@ from onlinekrl.models import spikes
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.posterior import Bumps, points_of
 from onlinekrl.models.slices import Work, pieces
-from onlinekrl.models.store import Store, read
+from onlinekrl.models.store import PAGE, Store, read
 from onlinekrl.models.surface import regressor_axes
 from onlinekrl.native.compiler import batch
 from onlinekrl.native.memory import Array
@@ -136,6 +136,12 @@ class LoadFilter:
         """Overwrite the next rows with their innovations, scaled to the variance of the noise, and return them."""
         _filter(rows, steps, weights, self._drift, self.level, self._carried)
         return rows
+
+    def prime(self, rows: Array, steps: Array, weights: Array) -> "LoadFilter":
+        """Run backwards up to the first row, so that it too has an error, and does not simply set the level."""
+        back = slice(min(len(rows) - 1, PAGE), 0, -1)
+        self(rows[back].copy(), 2.0 * steps[0] - steps[back], weights[back].copy())
+        return self
 
     @property
     def log_det(self) -> float:
