@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from onlinekrl.learners.dhp.migration import dhp_from_1, dhp_from_3
 from onlinekrl.learners.dyna.rules import CLUELESS, ENDED
 from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array
@@ -45,32 +46,6 @@ def _refit(
     arrays[name] = new
 
 
-def _insert(arrays: Arrays, fresh: Arrays, name: str, places: range, axes: tuple[int, ...]) -> None:
-    """Make room for entries at `places` along `axes`. They start as a new learner's."""
-    old, new = arrays[name], fresh[name].copy()
-    kept = [np.delete(np.arange(size), places if axis in axes else []) for axis, size in enumerate(new.shape)]
-    if (old.shape, old.dtype) != (tuple(map(len, kept)), new.dtype):
-        raise ValueError(f"its array {name} has the wrong form")
-    new[np.ix_(*kept)] = old
-    arrays[name] = new
-
-
-def _dhp_from_1(arrays: Arrays, fresh: Arrays) -> None:
-    """The model gains regressors for a late actuator and a pool of samples, and the drift its own statistics."""
-    m, n = fresh["affine.feedforward"].shape
-    late = range(1 + n + m, 1 + n + 2 * m)
-    for name in "model.peaks", "model.fit.prior", "model.fit.gain":
-        _insert(arrays, fresh, name, late, (0,))
-    _insert(arrays, fresh, "model.fit.weights", late, (1,))
-    _insert(arrays, fresh, "model.fit.covariance", late, (0, 1))
-    _add(arrays, fresh, "model.delay.", "model.pool.", "affine.drift.")
-    arrays["model.delay.previous"] = arrays["actuator.last"]
-    arrays["affine.drift.mean"] = arrays.pop("affine.drift")
-    arrays["affine.drift.center"] = np.r_[arrays["affine.rest"], arrays["affine.hold"]]
-    arrays["affine.drift.info"]["mass"] = arrays["affine.info"]["drift_mass"]
-    _refit(arrays, fresh, "affine.info", dropped=("drift_mass",))
-
-
 def _dyna_from_2(arrays: Arrays, fresh: Arrays) -> None:
     """Trials, limits and sensor noise are new. The planner stays the policy, and becomes the first champion."""
     _add(arrays, fresh, "trial.", "experience.survived.", "ending.limits", "world.blur", "fit.draft.blur")
@@ -103,9 +78,10 @@ def _dyna_from_3(arrays: Arrays, fresh: Arrays) -> None:
 
 
 STEPS: dict[tuple[int, str], Callable[[Arrays, Arrays], None]] = {
-    (1, "TrueOnlineDHP"): _dhp_from_1,
+    (1, "TrueOnlineDHP"): dhp_from_1,
     (2, "KernelDyna"): _dyna_from_2,
     (3, "Learner"): _thresholds_from_3,
     (3, "KernelDyna"): _dyna_from_3,
+    (3, "TrueOnlineDHP"): dhp_from_3,
 }
 """By the version that a step starts from, and the learner's class or one of its bases."""

@@ -18,6 +18,7 @@ from onlinekrl.learners.dhp.jacobians import linearize, take_derivatives
 from onlinekrl.learners.dhp.policy import greedy, greedy_batch
 from onlinekrl.learners.dhp.state import (
     ALARM,
+    CATCH_UP,
     DHP,
     HISTORY,
     REQUESTS,
@@ -156,7 +157,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
     _observe(s, x)
     _look(s, x)
     is_usual = not (moved or wild or revised or info.governed or info.doubted or s.watch.info.surprised > 0)
-    if is_usual and info.has_policy:
+    if is_usual and info.has_policy and info.inherited == 0:
         critic.learn(s, terminated)
     else:
         trace.begin_episode(s.critic)
@@ -165,6 +166,8 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
         _take_setpoint(s)
     if alarm:
         call_back(work.supervisor, ALARM + REQUESTS * alarm)
+    if terminated and (info.doubted or not info.has_policy):  # No action is waited for.
+        call_back(work.supervisor, CATCH_UP)
     elif due or info.busy:
         call_back(work.supervisor, WORK)
     if ended:

@@ -21,7 +21,7 @@ from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 NOBODY, GAIN, LOOPS, FUNCTION = range(4)  # The standby: none, `gain=`, a `PID`, or any other `controller=`.
-WORK, ALARM, TRACK, REQUESTS = range(4)  # To the supervisor. An alarm adds `REQUESTS` times the steps that show it.
+WORK, CATCH_UP, ALARM, TRACK, REQUESTS = range(5)  # To the supervisor. An alarm adds `REQUESTS` times the steps that show it.
 HISTORY, VISITED = 256, 32  # The latest steps, and the latest moves, whose set points are kept.
 
 
@@ -134,7 +134,7 @@ def new_dhp(
     """`functions` are the cost and a given model. A cost without an address is the quadratic form of `objective`."""
     n, m, blocks, size = len(setpoint), len(probe), len(dictionary.centers), law.tables.action.shape[2]
     flags = dict.fromkeys(("has_policy", "doubted", "easing", "curved", "busy", "gap", "fresh", "governed"), False)
-    info = record(**settings, **flags, due=0, moves=0, last_step=0.0, last_lam=0.0)
+    info = record(**settings, **flags, due=0, inherited=0, moves=0, last_step=0.0, last_lam=0.0)
     exploring = record(age=0, left=0, stake=0.0, first_stake=0.0, typical_stake=0.0)
     places = new_features(dictionary), new_place(dictionary, size), new_backup(n, m)
     vectors = zeros(m), zeros(n + m), zeros(n + m), zeros(n)

@@ -7,7 +7,7 @@ import numpy as np
 from onlinekrl.learners.dhp import changes, design, loads
 from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
 from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
-from onlinekrl.learners.dhp.state import ALARM, DHP, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
+from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
 from onlinekrl.learners.dhp.tables import Tables, has_past, install
 from onlinekrl.learners.dhp.trust import Log
 from onlinekrl.models import store as stores
@@ -40,7 +40,7 @@ class Supervisor:
     def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
         job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0, "with_kernel": False}
-        info = record(**job, verdict=NO_MODEL, level=0, failures=0, since=0, inherited=0)
+        info = record(**job, verdict=NO_MODEL, level=0, failures=0, since=0)
         copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
         self.brief = Brief(
             info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
@@ -69,6 +69,8 @@ class Supervisor:
                 self._alarm(request // REQUESTS)
             else:
                 self._work()
+                while request == CATCH_UP and (self.core.info["busy"] or self._is_refit_due()):
+                    self._work()
         return 0
 
     def track(self) -> None:
@@ -92,6 +94,10 @@ class Supervisor:
         """Drop the design under way."""
         self._job, self.core.info["busy"] = None, False
 
+    def _is_refit_due(self) -> bool:
+        store = self.core.scratch.store.info
+        return self.model is not None and bool(store["seen"] >= store["due"] and store["count"] >= 2)
+
     def _work(self) -> None:
         model, info = self.model, self.core.info
         if info["busy"]:
@@ -108,7 +114,7 @@ class Supervisor:
                 is_new = model.posterior is not before
                 self.watch_by(model.posterior)
                 is_settled = info["has_policy"] and not info["doubted"]
-                if not is_settled or (is_new and model.core.store.info["count"] >= self.brief.info["inherited"]):
+                if not is_settled or (is_new and model.core.store.info["count"] >= info["inherited"]):
                     self.prepare(with_kernel=is_new)
 
     def prepare(self, with_kernel: bool = True) -> None:
@@ -178,7 +184,7 @@ class Supervisor:
                     info["standby"] != NOBODY and core.port.info["in_episode"],
                 )
                 changes.restart(core.watch)
-            info["has_policy"], info["doubted"], brief["inherited"] = True, False, 0
+            info["has_policy"], info["doubted"], core.info["inherited"] = True, False, 0
         elif info["doubted"]:
             brief["failures"] += 1
             if brief["failures"] >= RETRIES:
@@ -213,7 +219,7 @@ class Supervisor:
         core.watch.info["changes"] += 1
         changes.restart(core.watch)
         core.visits[:], core.probe.info["age"], core.probe.info["left"] = 0.0, 0, 0
-        brief["verdict"], brief["since"], brief["failures"], brief["inherited"] = CHANGED, core.port.info["steps"], 0, 0
+        brief["verdict"], brief["since"], brief["failures"], core.info["inherited"] = CHANGED, core.port.info["steps"], 0, 0
         core.info["doubted"] = True
         if core.info["standby"] != NOBODY:
             self._step_down()
