@@ -12,7 +12,7 @@ from onlinekrl.native.memory import Array
 from onlinekrl.native.random import normal, uniform
 from onlinekrl.pid import pid_act, pid_follow, pid_track
 
-CALM = 0.09  # Once our policy is in charge, its noise costs about the square of this share of the cost.
+CALM, DOUBTFUL = 0.09, 0.7  # The noise on a trusted policy, and on any other, costs about this squared of the cost.
 LEAST, MOST = 0.02, 0.15  # The shares of an action's range that the square wave may have.
 GROWTH = 20.0  # Steps in which a wave that is alone grows by `LEAST`.
 FOLLOWING = 0.05  # How fast a standby with no integral of its own follows an operator's action.
@@ -98,7 +98,7 @@ def _jitter(s: DHP, action: Array) -> None:
     stake = probe.info.stake + 1e-4 * probe.info.typical_stake
     for j in range(len(action)):
         spread = min(math.sqrt(stake / probe.curvature[j]), 0.25 * (actuator.high[j] - actuator.low[j]))
-        probe.noise[j] = min(s.info.exploration * CALM * spread, probe.most[j])
+        probe.noise[j] = min(s.info.exploration * (DOUBTFUL if s.info.doubted else CALM) * spread, probe.most[j])
         action[j] += clip(probe.noise[j] * normal(s.port.rng), -probe.most[j], probe.most[j])
 
 
@@ -120,7 +120,7 @@ def choose(s: DHP, obs: Array, known: bool, fresh: bool, explores: bool) -> None
     ease(s, action)
     for j in range(len(action)):
         u[j], s.probe.noise[j] = action[j], 0.0
-    if explores and info.has_policy and not info.doubted:
+    if explores and info.has_policy:
         _jitter(s, action)
     elif explores:
         _wave(s, action)

@@ -5,16 +5,19 @@ A load shifts the model's errors once, and a high-pass filter takes the shift aw
 - Errors that follow the actions' predicted effect. Their slope on it is 1 if the gain has doubled, -1/2 if it has
   halved, and -2 if it has reversed. Feedback against a load makes such a slope too, so it is measured in trials: the
   steps after a new set point or a start, when the action moves for a reason of our own.
-- Errors that stay far above their usual size, as they do when the loop oscillates.
+- Errors that stay far above their usual size while the action moves, as they do when the loop oscillates.
 """
 
+import math
 from typing import NamedTuple
+
+import numpy as np
 
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 HIGH_PASS, SMOOTHING = 0.1, 0.1
-SLOPE, GROSS = 0.25, 1.5  # A change shows the first slope in two trials running, or the second in one.
+SLOPE, GROSS = 0.25, 1.0  # A change shows the first slope in two trials running, or the second in one that fails.
 SURE = 16.0  # A square of standard errors, or of usual sizes.
 PATIENCE = 100  # Steps for which the errors must stay that large.
 
@@ -24,6 +27,7 @@ class Watch(NamedTuple):
 
     info: Record
     precision: Array
+    extremes: Array  # (2, n): the lowest and the highest reading so far.
     raw: Array  # (2, n)
     filtered: Array  # (2, n)
 
@@ -31,8 +35,17 @@ class Watch(NamedTuple):
 def new_watch(n: int) -> Watch:
     """A trial lasts `info.span` steps, and `info.age` have passed since one began."""
     trials = {"span": 0, "age": 0, "trials": 0, "product": 0.0, "effect": 0.0, "usual_slope": 0.0, "suspect": 0.0}
-    info = record(changes=0, linked=False, energy=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials)
-    return Watch(info, zeros(n), zeros(2, n), zeros(2, n))
+    info = record(changes=0, linked=False, energy=0.0, motion=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials)
+    return Watch(info, zeros(n), np.outer([np.inf, -np.inf], np.ones(n)), zeros(2, n), zeros(2, n))
+
+
+@inline
+def is_stopped(watch: Watch, i: int, reading: float, error: float) -> bool:
+    """Whether reading i is held by a hard stop: it is at its extreme, and should clearly have gone beyond."""
+    extremes, noise = watch.extremes, math.sqrt(SURE / watch.precision[i]) if watch.precision[i] > 0.0 else math.inf
+    stopped = abs(error) > 2.0 * noise and abs(reading - extremes[int(error < 0.0), i]) <= noise
+    extremes[0, i], extremes[1, i] = min(extremes[0, i], reading), max(extremes[1, i], reading)
+    return stopped
 
 
 @inline
@@ -46,19 +59,20 @@ def note(watch: Watch, i: int, error: float, effect: float) -> None:
 
 
 @outline
-def _verdict(watch: Watch) -> bool:
+def _verdict(watch: Watch, failed: bool) -> bool:
     """End a trial. One that showed too little is carried into the next."""
     info = watch.info
-    if info.effect * SLOPE * SLOPE < SURE * max(info.usual_energy / len(watch.precision), 1.0):
+    slope = info.product / (info.effect + 1e-300)
+    if info.effect * max(slope * slope, SLOPE * SLOPE) < SURE * max(info.usual_energy / len(watch.precision), 1.0):
         return False
-    slope, info.product, info.effect = info.product / info.effect, 0.0, 0.0
+    info.product = info.effect = 0.0
     unusual = info.trials > 0 and slope * slope > SLOPE * SLOPE + 4.0 * info.usual_slope
-    if unusual and (abs(slope) > GROSS or slope * info.suspect > 0.0):
+    if (failed and abs(slope) > GROSS) or (unusual and slope * info.suspect > 0.0):
         return True
     if info.suspect != 0.0 or not unusual:
         info.trials += 1
         squares = max(slope * slope, info.suspect * info.suspect)
-        info.usual_slope += max(1.0 / info.trials, SMOOTHING) * (squares - info.usual_slope)
+        info.usual_slope += max(1.0 / info.trials, 0.2) * (min(squares, GROSS) - info.usual_slope)
     info.suspect = slope if unusual else 0.0
     return False
 
@@ -71,27 +85,30 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
     """
     info, energy, product, effect = watch.info, 0.0, 0.0, 0.0
     for i in range(len(watch.precision)):
-        energy += watch.precision[i] * watch.filtered[0, i] * watch.filtered[0, i]
-        product += watch.precision[i] * watch.filtered[0, i] * watch.filtered[1, i]
-        effect += watch.precision[i] * watch.filtered[1, i] * watch.filtered[1, i]
+        scale = math.sqrt(watch.precision[i])
+        error, forced = scale * watch.filtered[0, i], scale * watch.filtered[1, i]
+        most = 3.0 * abs(forced) + math.sqrt(SURE)  # No change of gain explains more: it is an impact, or a spike.
+        energy, effect = energy + error * error, effect + forced * forced
+        product += forced * max(min(error, most), -most)
     info.linked, info.age = True, info.age + 1
 
     info.energy += SMOOTHING * (min(energy, 1e100) - info.energy)
+    info.motion += SMOOTHING * (min(effect, 1e100) - info.motion)
     info.peak = max(info.peak, info.energy)
     if info.energy > SURE * max(info.usual_energy, len(watch.precision)) and info.energy > 1e-3 * info.peak:
         info.surprised += 1
     else:
         info.usual_energy += max(0.002 * (info.energy - info.usual_energy), 0.0)
         info.surprised, info.peak = 0, 0.0
-    if info.surprised > PATIENCE:
+    if info.surprised > PATIENCE and info.motion > 0.01 * info.energy:
         return info.surprised
 
     if info.age <= info.span or info.surprised > 0:
         info.product, info.effect = info.product + product, info.effect + effect
     elif info.peak == 0.0 and info.age == info.span + 1:
-        return info.age if _verdict(watch) else 0
+        return info.age if _verdict(watch, False) else 0
     steps = info.surprised if failed and info.age > info.span else info.age
-    if moved and (failed or info.age <= info.span) and _verdict(watch):
+    if moved and (failed or info.age <= info.span) and _verdict(watch, failed):
         return max(steps, 1)
     if moved:
         info.age = 0

@@ -29,7 +29,7 @@ def describe(supervisor: Supervisor) -> str:
     if not core.info["has_policy"]:
         lines = [f"In charge: {standby}, because {REASONS.get(verdict, REASONS[UNSURE])}."]
     elif core.info["doubted"]:
-        lines = [f"In charge: the last learned policy, with a probe, though {REASONS[CHANGED]}."]
+        lines = [f"In charge, for want of another controller: the learned policy, though {REASONS[verdict]}."]
     else:
         reason = "the model was given" if model is None else "it holds every plant that the data leave plausible"
         lines = [f"In charge: the learned policy, since step {brief.info['since']:,}, because {reason}."]

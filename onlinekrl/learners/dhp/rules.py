@@ -81,6 +81,7 @@ def _move_on(s: DHP, afresh: bool) -> None:
     mark_used(d, work.sparse)
     if is_new(d, work.sparse) and not s.info.gap:
         _grow(s)
+    s.watch.info.linked &= work.place.info.point == s.pending.info.point
     copy_place(work.place, s.pending)
     for i in range(len(s.setpoint)):
         span = d.scale.axes[i].high - d.scale.axes[i].low
@@ -106,6 +107,16 @@ def _observe(s: DHP, x: Array) -> None:
 
 
 @inline
+def _is_stopped(s: DHP, x: Array) -> bool:
+    """Predict the sensed step into `scratch.target`, and say whether a hard stop kept it from happening."""
+    predict(s.scratch.surface, s.memory.x, s.scratch.target)
+    stopped = False
+    for i in range(len(x)):
+        stopped |= changes.is_stopped(s.watch, i, x[i], s.memory.change[i] - s.scratch.target[i])
+    return stopped and s.info.detects
+
+
+@inline
 def _record(s: DHP, ends_trial: bool, failed: bool) -> tuple[bool, int]:
     """Give the sensed step to the model. Returns whether it has work to do, and `changes.judge`'s verdict."""
     work, n, row = s.scratch, len(s.setpoint), s.scratch.store.info.seen % HISTORY
@@ -113,7 +124,6 @@ def _record(s: DHP, ends_trial: bool, failed: bool) -> tuple[bool, int]:
         s.agenda.history[row, i] = s.agenda.aim[i]
     s.agenda.history[row, n], s.info.fresh = s.info.fresh, False
     due = record(work.store, s.memory)
-    predict(work.surface, s.memory.x, work.target)
     if not (s.info.detects and s.info.has_policy) or s.info.doubted or s.watch.info.span == 0:
         return due, 0
     table, terms, m = s.law.tables.change[s.pending.info.point], s.pending.terms, len(work.u)
@@ -144,19 +154,19 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
         ask_function(s, True, False)
 
     wild, revised = law.sense(s, x, work.u), s.law.info.revised
-    due, alarm = False, 0
-    if info.learns_model and not wild:
+    due, alarm, aside = False, 0, wild or (info.learns_model and _is_stopped(s, x))
+    if info.learns_model and not aside:
         due, alarm = _record(s, moved or ended, terminated and not info.ends_at_goal)
     due |= linearize(s)
     law.remember(s, x, wild, True)
-    info.gap, info.fresh = wild, info.fresh or wild
-    s.watch.info.linked &= not (wild or moved)
+    info.gap, info.fresh = wild, info.fresh or aside
+    s.watch.info.linked &= not aside
     s.probe.info.stake = 0.0
     for i in range(len(x)):
         s.probe.info.stake += abs(work.gradient[0, i] * s.pending.error[i])
     _observe(s, x)
     _look(s, x)
-    is_usual = not (moved or wild or revised or info.governed or info.doubted or s.watch.info.surprised > 0)
+    is_usual = not (moved or aside or revised or info.governed or info.doubted or s.watch.info.surprised > 0)
     if is_usual and info.has_policy and info.inherited == 0:
         critic.learn(s, terminated)
     else:
@@ -193,7 +203,7 @@ def operate(s: DHP, x: Array, fresh: bool, applied: int) -> int:
     else:
         law.remember(s, x, law.sense(s, x, work.u), s.law.info.tracking)
     if learning:
-        s.info.gap, s.info.fresh, s.watch.info.linked = False, True, False
+        s.info.gap, s.info.fresh = False, True
         for i in range(len(x)):
             s.info.gap |= abs(x[i] - aim_of(s, i)) > s.law.jump[i] and s.memory.periods[i] == 0.0
         _observe(s, x)

@@ -40,7 +40,7 @@ class Supervisor:
     def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
         job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0, "with_kernel": False}
-        info = record(**job, verdict=NO_MODEL, level=0, failures=0, since=0)
+        info = record(**job, verdict=NO_MODEL, level=0, failures=0, fell=False, since=0)
         copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
         self.brief = Brief(
             info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
@@ -68,6 +68,7 @@ class Supervisor:
             elif request % REQUESTS == ALARM:
                 self._alarm(request // REQUESTS)
             else:
+                self.brief.info["fell"] |= request == CATCH_UP and not self.core.info["ends_at_goal"]
                 self._work()
                 while request == CATCH_UP and (self.core.info["busy"] or self._is_refit_due()):
                     self._work()
@@ -174,7 +175,8 @@ class Supervisor:
         self.cancel()
         if found.ratios is not None:
             self.brief.ratios[:] = np.percentile(found.ratios.clip(max=1e300), [5.0, 50.0, 95.0])
-        if found.verdict == TRUSTED or not info["has_policy"]:
+        is_last_resort = brief["fell"] and info["standby"] == NOBODY and found.tables  # The probe alone has failed.
+        if found.verdict == TRUSTED or not info["has_policy"] or is_last_resort:
             brief["verdict"] = found.verdict
             self._install(found)
         if found.verdict == TRUSTED:
@@ -185,6 +187,9 @@ class Supervisor:
                 )
                 changes.restart(core.watch)
             info["has_policy"], info["doubted"], core.info["inherited"] = True, False, 0
+            brief["fell"] = False
+        elif is_last_resort:
+            info["has_policy"] = info["doubted"] = True
         elif info["doubted"]:
             brief["failures"] += 1
             if brief["failures"] >= RETRIES:
