@@ -1,7 +1,9 @@
 """The borders with Numba and CPython."""
 
+import copy
 import gc
 import inspect
+import pickle
 import sys
 import weakref
 from decimal import Decimal
@@ -61,17 +63,27 @@ def test_step_is_an_ordinary_method_that_keeps_nothing():
         agent.step(obs, 1.0), agent.step(obs, 1.0, truncated=False), krl.TrueOnlineSarsa.step(agent, obs, 1.0, 0, 0)
     assert (sys.getrefcount(action), sys.getrefcount(obs), sys.getrefcount(agent)) == counts and agent.n_steps == 300
     step = krl.TrueOnlineTD(1).step
-    assert str(inspect.signature(step)) == "(obs, reward, terminated=False, truncated=False, *, applied=None)"
+    assert list(inspect.signature(step).parameters) == ["obs", "reward", "terminated", "truncated", "applied"]
     with pytest.raises(TypeError, match="reward"):
         step(obs)
-    with pytest.raises(TypeError):
-        object.__new__(krl.TrueOnlineTD).step(obs, 0.0)
+    for stranger in (object.__new__(krl.TrueOnlineTD), 5):
+        with pytest.raises(AttributeError):
+            krl.TrueOnlineTD.step(stranger, obs, 0.0)
     gc.disable()
     try:
         dropped, agent = weakref.ref(agent), None
         assert dropped() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_a_copy_of_a_bound_step_teaches_the_copy(duplicate):
+    agent = krl.TrueOnlineSarsa(1, 2)
+    agent.start([0.0])
+    twin, step = duplicate((agent, agent.step))
+    weakref.WeakMethod(step)()([0.0], 1.0)
+    assert (agent.n_steps, twin.n_steps) == (0, 1)
 
 
 def rest(x, p, rng):

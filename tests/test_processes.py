@@ -71,13 +71,24 @@ def test_it_works_with_nowhere_to_keep_a_cache(installed):
     assert -0.6 <= float(python(CAR_STEP, installed, HOME=os.devnull, XDG_CACHE_HOME=os.devnull)) <= -0.4
 
 
-@pytest.mark.parametrize(("pattern", "kept"), [("*.nbc", 100), ("*.nbi", 0)])
-def test_a_damaged_cache_is_compiled_again(installed, pattern, kept):
-    expected, files = python(CAR_STEP, installed), list(installed.rglob(pattern))
-    for path in files:
-        path.write_bytes(path.read_bytes()[:kept])
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        ("*.nbc", lambda data: data[:100]),
+        ("*.nbi", lambda data: b""),
+        ("*.nbc", lambda data: data[:300] + bytes(999) + data[1299:]),
+    ],
+    ids=["cut short", "empty", "zeroed"],
+)
+def test_a_damaged_cache_is_compiled_again(installed, pattern, damage):
+    expected, damaged = (
+        python(CAR_STEP, installed),
+        {path: damage(path.read_bytes()) for path in installed.rglob(pattern)},
+    )
+    for path, data in damaged.items():
+        path.write_bytes(data)
     assert python(CAR_STEP, installed) == expected
-    assert min(path.stat().st_size for path in files) > kept
+    assert damaged and all(path.read_bytes() != data for path, data in damaged.items())
 
 
 def test_an_upgrade_makes_a_users_cached_loop_compile_again(installed):

@@ -12,7 +12,7 @@ from onlinekrl import checks
 from onlinekrl.agent import checkpoint
 from onlinekrl.agent.entry import APPLIED, TERMINATED, TRUNCATED, UNREAD, Entry, batch_entry_point, entry_points
 from onlinekrl.agent.link import State, connect
-from onlinekrl.agent.options import checked
+from onlinekrl.agent.options import as_saved, checked
 from onlinekrl.agent.protocol import ACT, LARGEST_INPUT, NOVELTY, START, STEP, VALUES
 from onlinekrl.files import PathLike
 from onlinekrl.kernels import dictionary
@@ -53,9 +53,7 @@ class Learner:
             if actions.ndim == 1:
                 self._choices, self._hand_out = actions.tolist(), None
         self._answers, self._n_inputs = buffers.values, len(buffers.obs)
-        self._entry = pin(
-            Entry(self._state.link, id(self._choices), id(self._hand_out) if self._hand_out else 0, id(Learner._step))
-        )
+        self._entry = pin(Entry(self._state.link, id(self._choices), id(self._hand_out) if self._hand_out else 0))
         self._address = self._entry.ctypes.data
         self._one, self._many = entry_points(Learner, Learner._step)
         self._together: Any = None  # From `batch_entry_point`, once a batch has needed it.
@@ -326,7 +324,7 @@ def check_rows(name: str, rows: Array) -> None:
 
 
 def _rebuild(kind: Any, options: dict[str, Any], arrays: dict[str, Array]) -> Learner:
-    learner = kind(**options)
+    learner = kind(**as_saved(kind, options))
     learner._restore(arrays)
     return learner
 

@@ -26,29 +26,26 @@ class Entry(NamedTuple):
     link: Link
     choices: int  # A list of the actions.
     hand_out: int  # A function that copies one of them, or `NULL` if they are numbers.
-    step_in_python: int
 
 
-_ENTRY = pinned_type(Entry(Link(0, 0, new_port(1, 1, 1, 0).scratch, zeros(1, 1), KNOWN), 0, 0, 0))
+_ENTRY = pinned_type(Entry(Link(0, 0, new_port(1, 1, 1, 0).scratch, zeros(1, 1), KNOWN), 0, 0))
 _entry_at, _serve_or_fail = reader(_ENTRY), Callee(SERVE, on_error=FAILED).call
 
 
 @foreign
-def _step(learner: int, arguments: int, count: int, keywords: int) -> int:
+def _step(method: int, arguments: int, flagged: int, keywords: int) -> int:
     """`Learner.step`. Any call but the usual one, of floats and bools in their positions, goes on to Python."""
-    address = methods.first_slot(learner)
-    if not address:  # It was never built.
-        methods.refuse()
-        return methods.NULL
+    count = methods.count_of(flagged)
+    address = methods.first_slot(method, methods.argument(arguments, 0)) if 3 <= count <= 5 and not keywords else 0
+    if not address:
+        return methods.delegate(method, arguments, flagged, keywords)
     entry = _entry_at(address)
-    link, usual = entry.link, not keywords and 2 <= count <= 4
-    is_float, reward = read_float(methods.argument(arguments, 1), link.known) if usual else (False, 0.0)
-    is_flag, terminated = read_flag(methods.argument(arguments, 2), link.known) if count > 2 else (True, False)
-    is_too, truncated = read_flag(methods.argument(arguments, 3), link.known) if count > 3 else (True, False)
-    if not (
-        is_float and is_flag and is_too and read_floats(methods.argument(arguments, 0), link.known, link.buffers.obs)
-    ):
-        return methods.delegate(entry.step_in_python, learner, arguments, count, keywords)
+    link, obs = entry.link, methods.argument(arguments, 1)
+    is_float, reward = read_float(methods.argument(arguments, 2), link.known)
+    is_flag, terminated = read_flag(methods.argument(arguments, 3), link.known) if count > 3 else (True, False)
+    is_too, truncated = read_flag(methods.argument(arguments, 4), link.known) if count > 4 else (True, False)
+    if not (is_float and is_flag and is_too and read_floats(obs, link.known, link.buffers.obs)):
+        return methods.delegate(method, arguments, flagged, keywords)
     index = _serve_or_fail(link.serve, (link.state, STEP, reward, terminated, truncated, NOT_APPLIED))
     if index == FAILED:
         return methods.NULL

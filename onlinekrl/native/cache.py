@@ -1,8 +1,11 @@
 """Keeping compiled code on disk, until any file of the package changes."""
 
+import contextlib
 import functools
 import hashlib
+import pickle
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -35,18 +38,18 @@ class _Files:
         return IndexDataCacheFile(self._folder, f"{self._name}.{suffix}", source_digest())
 
     def load(self, key: Any) -> Any:
-        try:
-            data = self._index(key).load(key)
-        except Exception:  # What unpickling a damaged file raises is open-ended.
-            data = None
-        if data is None:
-            _announce()
-        return data
+        with contextlib.suppress(Exception):  # It may be missing, and what unpickling damage raises is open-ended.
+            checksum, data = self._index(key).load(key)
+            if checksum == zlib.crc32(data):  # Damaged machine code would crash.
+                return pickle.loads(data)
+        _announce()
+        return None
 
     def save(self, key: Any, data: Any) -> None:
         index = self._index(key)
         index._load_index = dict  # Whatever it held is stale or damaged.
-        index.save(key, data)
+        pickled = index._dump(data)
+        index.save(key, (zlib.crc32(pickled), pickled))
 
 
 def keep(dispatcher: Any) -> None:

@@ -58,9 +58,15 @@ def peek(_: Any, address: Any, dtype: Any) -> Any:
 
 
 @inline
+def type_of(address: int) -> int:
+    """The address of an object's type."""
+    return peek(address + _TYPE, np.int64)
+
+
+@inline
 def read_float(address: int, known: tuple[int, ...]) -> tuple[bool, float]:
     """Whether the object at `address` is a float or an int that fits in one, and if so its value."""
-    kind = peek(address + _TYPE, np.int64)
+    kind = type_of(address)
     if kind == known[_FLOAT] or kind == known[_NUMPY_FLOAT]:
         return True, peek(address + _DATA, np.float64)
     if kind != known[_NUMPY_SINGLE] and kind != known[_INT]:
@@ -95,7 +101,7 @@ def _read_array(array: int, known: tuple[int, ...], x: Array) -> bool:
 @outline
 def read_floats(address: int, known: tuple[int, ...], x: Array) -> bool:
     """Fill x from the object at `address`, if that is a 1-D array, a list or a tuple of as many floats."""
-    kind = peek(address + _TYPE, np.int64)
+    kind = type_of(address)
     if kind == known[_NDARRAY]:
         return _read_array(address, known, x)
     is_list = kind == known[_LIST]

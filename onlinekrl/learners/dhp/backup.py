@@ -1,4 +1,9 @@
-"""One Bellman backup of the costate, at the action that a Newton step finds best."""
+"""One Bellman backup of the costate, at the action that a Newton step finds best.
+
+Equations D2 and D3 of docs/papers/zhu2017-dhp.md are one elimination. `expand` writes a row for x, (c_xu + gamma A'SB,
+c_x + gamma A'b), and one for u, (c_uu + gamma B'SB, c_u + gamma B'b). `minimize` divides the second by its first
+entry, which leaves -du (D2), and subtracts it from the first, which leaves T (D3).
+"""
 
 from typing import NamedTuple
 
