@@ -120,8 +120,10 @@ class ClosedLoop:
                 if recording:
                     rows.next_obs[done], rows.rewards[done] = obs, reward
                     rows.terminated[done], rows.truncated[done] = terminated, truncated
-                if streams:
-                    action = agent.step(obs, reward, terminated, ended, applied=action if recording else None)
+                if streams and recording:
+                    action = agent.step(obs, reward, terminated, ended, applied=action)
+                elif streams:
+                    action = agent.step(obs, reward, terminated, ended)
                 done += 1
             self._pending = None if ended else (obs, action, total, length)
             if ended:
