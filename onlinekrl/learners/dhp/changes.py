@@ -17,9 +17,10 @@ from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 HIGH_PASS, SMOOTHING = 0.1, 0.1
-SLOPE, GROSS = 0.25, 1.0  # A change shows the first slope in two trials running, or the second in one that fails.
+SLOPE, GROSS = 0.3, 1.0  # The least slope that shows a change, and one that does in a failure whatever is usual.
+FIRST, SHORTEST, FORGIVING = 3, 8, 0.8  # Trials that only set what is usual; a trial's least steps; the usual's decay.
 SURE = 16.0  # A square of standard errors, or of usual sizes.
-PATIENCE = 100  # Steps for which the errors must stay that large.
+PATIENCE = 64  # Steps for which the errors must stay that large.
 
 
 class Watch(NamedTuple):
@@ -34,8 +35,8 @@ class Watch(NamedTuple):
 
 def new_watch(n: int) -> Watch:
     """A trial lasts `info.span` steps, and `info.age` have passed since one began."""
-    trials = {"span": 0, "age": 0, "trials": 0, "product": 0.0, "effect": 0.0, "usual_slope": 0.0, "suspect": 0.0}
-    info = record(changes=0, linked=False, energy=0.0, motion=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials)
+    trials = {"span": 0, "age": 0, "trials": 0, "product": 0.0, "effect": 0.0, "usual_slope": 0.0, "steepest": 0.0}
+    info = record(changes=0, linked=False, burst=False, energy=0.0, motion=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials)
     return Watch(info, zeros(n), np.outer([np.inf, -np.inf], np.ones(n)), zeros(2, n), zeros(2, n))
 
 
@@ -58,22 +59,21 @@ def note(watch: Watch, i: int, error: float, effect: float) -> None:
     raw[0, i], raw[1, i] = error, effect
 
 
-@outline
-def _verdict(watch: Watch, failed: bool) -> bool:
-    """End a trial. One that showed too little is carried into the next."""
+@inline
+def _trial(watch: Watch, product: float, effect: float, ends: bool, failed: bool) -> bool:
+    """Take a step into the trial, and say whether its slope is far from the usual."""
     info = watch.info
-    slope = info.product / (info.effect + 1e-300)
-    if info.effect * max(slope * slope, SLOPE * SLOPE) < SURE * max(info.usual_energy / len(watch.precision), 1.0):
-        return False
-    info.product = info.effect = 0.0
-    unusual = info.trials > 0 and slope * slope > SLOPE * SLOPE + 4.0 * info.usual_slope
-    if (failed and abs(slope) > GROSS) or (unusual and slope * info.suspect > 0.0):
+    info.product, info.effect = info.product + product, info.effect + effect
+    slope, errors = info.product / (info.effect + 1e-300), max(info.usual_energy / len(watch.precision), 1.0)
+    square = slope * slope
+    if info.effect * max(square, SLOPE * SLOPE) < SURE * errors or (info.age < SHORTEST and not failed):
+        return False  # What shows too little is carried into the next trial.
+    info.steepest = max(info.steepest, square)
+    if (failed and square > GROSS) or (info.trials >= FIRST and square > SLOPE * SLOPE + 4.0 * info.usual_slope):
         return True
-    if info.suspect != 0.0 or not unusual:
-        info.trials += 1
-        squares = max(slope * slope, info.suspect * info.suspect)
-        info.usual_slope += max(1.0 / info.trials, 0.2) * (min(squares, GROSS) - info.usual_slope)
-    info.suspect = slope if unusual else 0.0
+    if ends:
+        info.trials, info.usual_slope = info.trials + 1, max(FORGIVING * info.usual_slope, min(info.steepest, GROSS))
+        info.product = info.effect = info.steepest = 0.0
     return False
 
 
@@ -103,13 +103,14 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
     if info.surprised > PATIENCE and info.motion > 0.01 * info.energy:
         return info.surprised
 
-    if info.age <= info.span or info.surprised > 0:
-        info.product, info.effect = info.product + product, info.effect + effect
-    elif info.peak == 0.0 and info.age == info.span + 1:
-        return info.age if _verdict(watch, False) else 0
-    steps = info.surprised if failed and info.age > info.span else info.age
-    if moved and (failed or info.age <= info.span) and _verdict(watch, failed):
-        return max(steps, 1)
+    steps = info.age if info.age <= info.span else info.surprised
+    if info.age <= info.span or (failed and steps > 0):
+        if _trial(watch, product, effect, moved or info.age == info.span, failed):
+            return steps
+    elif info.surprised > 0:  # If this ends in a failure, it is a trial.
+        info.product, info.effect, info.burst = info.product + product, info.effect + effect, True
+    if info.burst and (moved or info.surprised == 0):
+        info.product, info.effect, info.burst = 0.0, 0.0, False
     if moved:
         info.age = 0
     return 0
@@ -117,6 +118,6 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
 
 def restart(watch: Watch) -> None:
     """Begin to watch a new plant."""
-    for name in "trials", "product", "effect", "usual_slope", "suspect", "energy", "usual_energy", "peak", "surprised":
+    for name in "trials", "product", "effect", "usual_slope", "steepest", "energy", "usual_energy", "peak", "surprised":
         watch.info[name] = 0
     watch.info["linked"], watch.info["age"], watch.filtered[:] = False, 0, 0.0

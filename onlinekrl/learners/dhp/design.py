@@ -90,73 +90,102 @@ def choose_aims(task: Task, visited: Array) -> Array:
     return candidates[chosen]
 
 
-def operating_point(task: Task, fit: Posterior, aim: Array, rows: Array, is_curved: bool) -> Work[Array]:
-    """The regressors at rest at a set point: by Newton's method, from the `rows` of data that were nearest to it."""
+def _near(task: Task, aim: Array, rows: Array) -> Array:
+    """The rows of data whose readings were nearest to a set point."""
+    distances = trust.nearest(aim[None], rows[:, : len(aim)], task.hessian.diagonal()[: len(aim)], task.layout.periods)
+    return rows[np.argsort(distances[1])[: 4 + len(rows) // 6]]
+
+
+def operating_point(task: Task, fit: Posterior, aim: Array, rows: Array, turns: int) -> Work[Array]:
+    """The regressors at rest at a set point: by some turns of Newton's method, from the data nearest to it."""
     layout, n = task.layout, len(aim)
-    yield 150.0
-    metric, costly = task.hessian.diagonal()[:n], task.hessian.diagonal()[:n] > 0.0
-    near = rows[np.argsort(trust.nearest(aim[None], rows[:, :n], metric, layout.periods)[1])[: 1 + len(rows) // 8]]
-    point = np.r_[
-        np.where(costly | (layout.periods > 0.0), aim, near[:, :n].mean(0)), near[:, layout.n_state :].mean(0)
-    ]
+    yield 180.0
+    near, costly = _near(task, aim, rows).mean(0), task.hessian.diagonal()[:n] > 0.0
+    point = np.r_[np.where(costly | (layout.periods > 0.0), aim, near[:n]), near[layout.n_state :]]
     free = np.eye(len(point))[np.r_[~costly, np.ones(layout.n_actuators, bool)]]
     moves = np.array([layout.rest(move[:n], move[n:]) for move in free]).T
-    sizes = np.r_[task.sizes, rows[:, layout.n_state :].std(0)] @ free.T
-    for _ in range(3 * is_curved):
+    sizes, noise = np.r_[task.sizes, rows[:, layout.n_state :].std(0)] @ free.T, fit.noise + 1e-150
+    for _ in range(turns):
         yield 220.0
         x = layout.rest(point[:n], point[n:])
-        slopes, drift = (
-            fit.jacobian(x) @ moves * sizes / fit.noise[:, None],
-            (fit.mean(x[None])[0] + fit.load) / fit.noise,
-        )
+        slopes, drift = fit.jacobian(x) @ moves * sizes / noise[:, None], (fit.mean(x[None])[0] + fit.load) / noise
         step = np.linalg.lstsq(np.vstack([slopes, np.eye(len(free))]), np.r_[-drift, np.zeros(len(free))])[0]
         point += (step.clip(-1.0, 1.0) * sizes) @ free
         point[n:] = point[n:].clip(task.low, task.high)
     return layout.rest(point[:n], point[n:])
 
 
+def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[list[Posterior]]:
+    """The fits to linearise at x, the best first.
+
+    The kernel fit's tangent must describe the steps made near there better than the affine fit does. That of friction
+    at rest, say, does not.
+    """
+    if len(fits) == 1:
+        return fits
+    yield 350.0
+    layout, n = task.layout, task.layout.n_inputs
+    near = _near(task, x[:n], rows)
+    changes, away = fits[0].mean(near), wrap_columns(near - x, np.r_[layout.periods, np.zeros(len(x) - n)])
+    bent, straight = (((changes - away @ fit.jacobian(x).T) / (fits[0].noise + 1e-150)).var(0).sum() for fit in fits)
+    return fits if bent < straight else fits[1:]
+
+
+def _trusted_at(task: Task, fits: list[Posterior], x: Array, drift: Array, brief: "Terms") -> Work[tuple[Loop, int, bool]]:
+    """`regulate` for the first of the fits that can be trusted at x."""
+    layout, rng = task.layout, brief.rng
+    for fit in fits:
+        yield 200.0 + 0.01 * fit.roots.size
+        plant = Plant(layout, x[: layout.n_inputs], x[layout.n_state :], fit.jacobian(x), drift, brief.has_past)
+        draws = fit.jacobians(x, rng, max(brief.compared, DRAWS), SPREAD)[:, :, plant.used]
+        loop, level, is_trusted = yield from regulate(task, plant, draws[:DRAWS], brief.level)
+        if is_trusted:
+            break
+    return loop._replace(draws=draws), level, is_trusted
+
+
+class Terms(NamedTuple):
+    """What all operating points of a design share."""
+
+    rng: np.random.Generator
+    level: int
+    has_past: bool
+    compared: int
+
+
 def design_learned(
-    task: Task,
-    fits: list[Posterior],
-    visited: Array,
-    rows: Array,
-    level: int,
-    seed: int,
-    log: Log | None,
-    compared: int = DRAWS,
+    task: Task, fits: list[Posterior], visited: Array, rows: Array, level: int, seed: int, log: Log | None, compared: int = DRAWS
 ) -> Work[Design]:
-    """At each operating point, a controller for the first of the `fits` that can be trusted there.
+    """A controller for each operating point where one can be trusted. It must be at the last set point visited.
 
     With the `log` of another controller, ours is trusted only if it would have cost less on nine draws in ten.
     """
-    layout, n, rng = task.layout, task.layout.n_inputs, np.random.default_rng(seed)
-    has_past, is_curved = any(fit.has_past for fit in fits), bool(fits[0].n_centers or layout.periods.any())
-    yield 400.0 if is_curved else 20.0
-    loops, levels, verdict = [], [], TRUSTED
-    for aim in choose_aims(task, visited) if is_curved and task.tracking else visited[-1:]:
-        x = yield from operating_point(task, fits[0], aim, rows, is_curved)
-        for fit in fits:
-            yield 200.0 + 0.01 * fit.roots.size
-            drift = fits[0].mean(x[None])[0]
-            plant = Plant(layout, x[:n], x[layout.n_state :], fit.jacobian(x), drift, has_past)
-            draws = fit.jacobians(x, rng, DRAWS, SPREAD)[:, :, plant.used]
-            loop, found, is_trusted = yield from regulate(task, plant, draws, level)
-            if is_trusted:
-                break
+    is_periodic, points = bool(task.layout.periods.any()), []
+    if len(fits) > 1 or is_periodic:
+        yield 400.0
+        for aim in choose_aims(task, visited) if task.tracking else visited[-1:]:
+            x = yield from operating_point(task, fits[0], aim, rows, 3)
+            points.append((x, (yield from _suiting(task, fits, x, rows))))
+    is_curved = is_periodic or any(len(suiting) > 1 for _, suiting in points) or (len(fits) > 1 and not task.tracking)
+    if not is_curved:
+        fits = fits[-1:]
+        points = [((yield from operating_point(task, fits[0], visited[-1], rows, 0)), fits)]
+    terms, loops, levels = Terms(np.random.default_rng(seed), level, any(fit.has_past for fit in fits), compared), [], []
+    verdict, ratios = TRUSTED, None
+    for x, suiting in points:
+        loop, found, is_trusted = yield from _trusted_at(task, suiting, x, fits[0].mean(x[None])[0], terms)
         if is_trusted or not loops:
-            loops.append(
-                loop._replace(draws=fit.jacobians(x, rng, compared, SPREAD)[:, :, plant.used]) if log else loop
-            )
+            loops.append(loop)
             levels.append(found)
-        if not is_trusted and len(loops) == 1 and loops[0].plant is plant:
+        if not is_trusted and x is points[0][0]:
             verdict = UNSURE
             break
-    ratios = None
     if log is not None and verdict == TRUSTED:
-        ratios = yield from trust.cost_ratios(task, loops, log)
+        yield 50.0 + len(log.x) * (0.3 + 0.01 * fits[0].n_centers)
+        ratios = yield from trust.cost_ratios(task, loops, log, log.changes - fits[0].mean(log.x))
         verdict = TRUSTED if np.sort(ratios)[-1 - len(ratios) // 10] < 1.0 else NO_BETTER
     tables = []
     for loop in loops:
         tables.append((yield from finish_tables(task, loop)))
     horizon = max(loop.feedback.horizon for loop in loops)
-    return Design(tables, verdict, has_past, is_curved, min(levels), horizon, ratios, fits[0])
+    return Design(tables, verdict, terms.has_past, is_curved, min(levels), horizon, ratios, fits[0])

@@ -71,6 +71,7 @@ def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResu
         held_out = _held_out(model, data)
         supervisor.cancel()
         model.fit(data)
+        supervisor.brief.info["stale"] = False
         if setpoint is not None and not core.law.info["tracking"]:
             core.setpoint[:] = aims[-1]
             supervisor.track()
@@ -85,7 +86,7 @@ def _design(supervisor: Supervisor, data: Transitions, aims: Array) -> Design:
     core, layout, fits = supervisor.core, supervisor.layout, supervisor.fits()
     x, changes = (part[-COMPARED:] for part in layout.regressors(data))
     starts = np.r_[True, (data.terminated | data.truncated)[:-1]]
-    log = Log(x, changes - fits[0].mean(x), aims[-COMPARED:], starts[-COMPARED:])
+    log = Log(x, changes, aims[-COMPARED:], starts[-COMPARED:])
     visited = aims[np.r_[(aims[1:] != aims[:-1]).any(1), True]]
     for aim in visited[:: 1 + len(visited) // VISITED]:
         core.agenda.visited[core.info["moves"] % VISITED] = aim

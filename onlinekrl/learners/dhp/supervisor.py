@@ -39,8 +39,8 @@ class Supervisor:
 
     def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
-        job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0, "with_kernel": False}
-        info = record(**job, verdict=NO_MODEL, level=0, failures=0, fell=False, since=0)
+        job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0}
+        info = record(**job, verdict=NO_MODEL, level=0, failures=0, fell=False, stale=False, since=0)
         copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
         self.brief = Brief(
             info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
@@ -112,18 +112,19 @@ class Supervisor:
         else:
             before = model.posterior
             if model.work():
-                is_new = model.posterior is not before
+                is_new, is_settled = model.posterior is not before, info["has_policy"] and not info["doubted"]
+                self.brief.info["stale"] &= not is_new
                 self.watch_by(model.posterior)
-                is_settled = info["has_policy"] and not info["doubted"]
-                if not is_settled or (is_new and model.core.store.info["count"] >= info["inherited"]):
-                    self.prepare(with_kernel=is_new)
+                is_worth = (is_new or not info["curved"]) and model.core.store.info["count"] >= info["inherited"]
+                if is_worth or not is_settled:
+                    self.prepare()
 
-    def prepare(self, with_kernel: bool = True) -> None:
+    def prepare(self) -> None:
         """Write the brief of a design, which the next steps carry out."""
         core, brief, moves = self.core, self.brief, int(self.core.info["moves"])
         seen, steps, axes = int(core.scratch.store.info["seen"]), core.port.info["steps"], core.dictionary.scale.axes
         brief.info["rows"], brief.info["moves"] = core.scratch.store.info["count"], min(moves, VISITED)
-        brief.info["seed"], brief.info["with_kernel"] = int(core.port.rng[0]) >> 1, with_kernel
+        brief.info["seed"] = int(core.port.rng[0]) >> 1
         brief.visited[:] = np.vstack([np.roll(core.agenda.visited, -moves, 0), core.agenda.aim])
         brief.history[:], brief.linearized[:] = np.roll(core.agenda.history, -seen, 0), core.scratch.linearized
         brief.sizes[:] = 0.5 * (axes["high"] - axes["low"]).clip(0.0)
@@ -147,24 +148,23 @@ class Supervisor:
 
     def _from_stream(self, model: Stream) -> Work[Design]:
         brief, store, n, size = self.brief, model.core.store, self.layout.n_inputs, self.layout.size
-        fits, count, log = self.fits(bool(brief.info["with_kernel"])), int(brief.info["rows"]), None
+        fits, count, log = self.fits(), int(brief.info["rows"]), None
         yield 100.0
         rows = stores.read(store, np.arange(0, count, 1 + count // 256))[:, :size]
         if self.core.info["standby"] != NOBODY and not self.core.info["has_policy"]:
-            yield 100.0 + 3.0 * fits[0].n_centers
+            yield 100.0
             last = stores.read(store, np.arange(max(count - HISTORY, 0), count))
             last = last[last[:, -1] > last[-1, -1] - HISTORY]
             history = brief.history[(last[:, -1] - last[-1, -1] - 1).astype(int)]
-            residuals = last[:, size:-1] - fits[0].mean(last[:, :size])
-            log = Log(last[:, :size], residuals, history[:, :n], history[:, n] != 0.0)
+            log = Log(last[:, :size], last[:, size:-1], history[:, :n], history[:, n] != 0.0)
         visited, seed = brief.visited[-1 - brief.info["moves"] :], int(brief.info["seed"])
         return (yield from design.design_learned(self.task, fits, visited, rows, self._first_level(), seed, log))
 
-    def fits(self, with_kernel: bool = True) -> list[Posterior]:
-        """The model's fits, the best first."""
+    def fits(self) -> list[Posterior]:
+        """The model's fits, the best first. A kernel part from before a change is left out."""
         assert self.model is not None and self.model.posterior is not None and self.model.affine is not None
         best, affine = self.model.posterior, self.model.affine
-        return [best, affine] if with_kernel and best is not affine else [affine]
+        return [best, affine] if best is not affine and not self.brief.info["stale"] else [affine]
 
     def _first_level(self) -> int:
         return max(int(self.brief.info["level"]) - 1, 0) if self.core.info["has_policy"] else 0
@@ -225,7 +225,7 @@ class Supervisor:
         changes.restart(core.watch)
         core.visits[:], core.probe.info["age"], core.probe.info["left"] = 0.0, 0, 0
         brief["verdict"], brief["since"], brief["failures"], core.info["inherited"] = CHANGED, core.port.info["steps"], 0, 0
-        core.info["doubted"] = True
+        core.info["doubted"] = brief["stale"] = True
         if core.info["standby"] != NOBODY:
             self._step_down()
 

@@ -68,10 +68,10 @@ def holds(task: Task, loop: Loop, lag: Array | None = None) -> Work[bool]:
 
 
 class Log(NamedTuple):
-    """Steps of another controller: regressors, what the model leaves unexplained, set points, and episodes' starts."""
+    """Steps of another controller: regressors, the readings' changes, set points, and episodes' starts."""
 
     x: Array
-    residuals: Array
+    changes: Array
     aims: Array
     starts: Array
 
@@ -83,7 +83,7 @@ def nearest(anchors: Array, aims: Array, metric: Array, periods: Array) -> tuple
     return distances.argmin(1), distances.min(1)
 
 
-def cost_ratios(task: Task, loops: list[Loop], log: Log) -> Work[Array]:
+def cost_ratios(task: Task, loops: list[Loop], log: Log, residuals: Array) -> Work[Array]:
     """For each draw, the cost that our controller would have had in the log's steps, over the logged cost.
 
     The draw meets the very noise and loads that the log implies for it, so only the difference need be simulated.
@@ -102,13 +102,13 @@ def cost_ratios(task: Task, loops: list[Loop], log: Log) -> Work[Array]:
         yield 80.0 + count * 2.0 * effort(size)
         loop, rows = loops[point], points == point
         wanted[rows] = terms[rows] @ loop.solution.action.T
-        held[rows] = terms[rows] @ loop.solution.hold.T + loop.solution.hold[:, columns(LOAD, n)] @ log.residuals.mean(
+        held[rows] = terms[rows] @ loop.solution.hold.T + loop.solution.hold[:, columns(LOAD, n)] @ residuals.mean(
             0
         )
         opened[point] = open_loops(loop.plant, loop.draws, rate), gains(loop.plant, loop.solution.action).T
 
-    state, path, forcing = np.zeros((count, size + m)), np.empty((len(points), count, size + m)), rate * log.residuals
-    state[:, size - n : size], action, is_limited = log.residuals.mean(0), logged[0], np.isfinite(task.max_change).any()
+    state, path, forcing = np.zeros((count, size + m)), np.empty((len(points), count, size + m)), rate * residuals
+    state[:, size - n : size], action, is_limited = residuals.mean(0), logged[0], np.isfinite(task.max_change).any()
     for part, time in pieces(len(points), 12.0 + count * size**2 / 4e3):
         yield time
         for t in range(part.start, part.stop):
