@@ -100,7 +100,7 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
     else:
         info.usual_energy += max(0.002 * (info.energy - info.usual_energy), 0.0)
         info.surprised, info.peak = 0, 0.0
-    if info.surprised > PATIENCE and info.motion > 0.01 * info.energy:
+    if info.surprised > PATIENCE and info.motion > 0.1 * info.energy > 0.01 * info.peak:
         return info.surprised
 
     steps = info.age if info.age <= info.span else info.surprised
@@ -114,6 +114,14 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
     if moved:
         info.age = 0
     return 0
+
+
+def excuse(watch: Watch) -> None:
+    """Take what has just been seen as usual."""
+    info = watch.info
+    info["usual_slope"] = max(info["usual_slope"], min(info["steepest"], GROSS))
+    info["product"] = info["effect"] = info["steepest"] = info["surprised"] = 0
+    info["age"] = info["span"] + 1
 
 
 def restart(watch: Watch) -> None:

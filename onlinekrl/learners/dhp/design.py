@@ -45,17 +45,19 @@ def regulate(task: Task, plant: Plant, draws: Array, level: int) -> Work[tuple[L
         hessian = task.hessian.copy()
         hessian[plant.n :, plant.n :] *= DEARER**step
         feedback = yield from solve_riccati(plant, hessian, task.gamma)
-        yield 250.0 + 12.0 * effort(plant.size)
+        yield 150.0 + 12.0 * effort(plant.size)
         loop = Loop(plant, feedback, solve_values(task, plant, feedback), draws)
         tried.append((loop, step, False))
         # A rate limit lags a swing of the action as a filter does whose bandwidth is the limit over the swing.
         swing = np.minimum(np.abs(feedback.gain[:, : plant.n]) @ task.sizes, 0.5 * (task.high - task.low))
         lag = np.minimum(task.max_change / (swing + 1e-300), 1.0)
-        if lag.min() < 1.0 and not (yield from trust.holds(task, loop._replace(draws=plant.jacobian[None]), lag)):
+        if lag.min() < 1.0 and (yield from trust.failures(task, loop._replace(draws=plant.jacobian[None]), lag)):
             lowest = step + 1
-        elif not len(draws) or (yield from trust.holds(task, loop)):
+            continue
+        failed = (yield from trust.failures(task, loop)) if len(draws) else 0
+        if not failed:
             return loop, step, True
-        elif step >= lowest + DOUBTS:
+        if step >= lowest + DOUBTS or 2 * failed > len(draws):  # More caution will not make up for so much doubt.
             break
     return tried[0]
 
@@ -99,14 +101,14 @@ def _near(task: Task, aim: Array, rows: Array) -> Array:
 def operating_point(task: Task, fit: Posterior, aim: Array, rows: Array, turns: int) -> Work[Array]:
     """The regressors at rest at a set point: by some turns of Newton's method, from the data nearest to it."""
     layout, n = task.layout, len(aim)
-    yield 180.0
-    near, costly = _near(task, aim, rows).mean(0), task.hessian.diagonal()[:n] > 0.0
+    yield 150.0
+    near, costly = _near(task, aim, rows)[:, : layout.size].mean(0), task.hessian.diagonal()[:n] > 0.0
     point = np.r_[np.where(costly | (layout.periods > 0.0), aim, near[:n]), near[layout.n_state :]]
     free = np.eye(len(point))[np.r_[~costly, np.ones(layout.n_actuators, bool)]]
     moves = np.array([layout.rest(move[:n], move[n:]) for move in free]).T
-    sizes, noise = np.r_[task.sizes, rows[:, layout.n_state :].std(0)] @ free.T, fit.noise + 1e-150
+    sizes, noise = np.r_[task.sizes, rows[:, layout.n_state : layout.size].std(0)] @ free.T, fit.noise + 1e-150
     for _ in range(turns):
-        yield 220.0
+        yield 120.0
         x = layout.rest(point[:n], point[n:])
         slopes, drift = fit.jacobian(x) @ moves * sizes / noise[:, None], (fit.mean(x[None])[0] + fit.load) / noise
         step = np.linalg.lstsq(np.vstack([slopes, np.eye(len(free))]), np.r_[-drift, np.zeros(len(free))])[0]
@@ -115,27 +117,28 @@ def operating_point(task: Task, fit: Posterior, aim: Array, rows: Array, turns: 
     return layout.rest(point[:n], point[n:])
 
 
-def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[list[Posterior]]:
-    """The fits to linearise at x, the best first.
+def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[list[tuple[Posterior, Array]]]:
+    """The fits to linearise at x, the best first, each with the change that is expected there.
 
     The kernel fit's tangent must describe the steps made near there better than the affine fit does. That of friction
     at rest, say, does not.
     """
     if len(fits) == 1:
-        return fits
-    yield 350.0
+        return [(fits[0], fits[0].mean(x[None])[0])]
+    yield 180.0
     layout, n = task.layout, task.layout.n_inputs
-    near = _near(task, x[:n], rows)
-    changes, away = fits[0].mean(near), wrap_columns(near - x, np.r_[layout.periods, np.zeros(len(x) - n)])
-    bent, straight = (((changes - away @ fit.jacobian(x).T) / (fits[0].noise + 1e-150)).var(0).sum() for fit in fits)
-    return fits if bent < straight else fits[1:]
+    near, changes = np.hsplit(_near(task, x[:n], rows), [layout.size])
+    away, drift = wrap_columns(near - x, np.r_[layout.periods, np.zeros(len(x) - n)]), fits[0].mean(x[None])[0]
+    bent, straight = (changes - away @ fit.jacobian(x).T for fit in fits)
+    errors = [(left.var(0) / (fits[1].noise**2 + 1e-300)).sum() for left in (bent, straight)]
+    return [(fits[0], drift), (fits[1], drift)] if errors[0] < errors[1] else [(fits[1], np.median(straight, axis=0))]
 
 
-def _trusted_at(task: Task, fits: list[Posterior], x: Array, drift: Array, brief: "Terms") -> Work[tuple[Loop, int, bool]]:
+def _trusted_at(task: Task, fits: list[tuple[Posterior, Array]], x: Array, brief: "Terms") -> Work[tuple[Loop, int, bool]]:
     """`regulate` for the first of the fits that can be trusted at x."""
     layout, rng = task.layout, brief.rng
-    for fit in fits:
-        yield 200.0 + 0.01 * fit.roots.size
+    for fit, drift in fits:
+        yield 200.0 + 0.004 * fit.roots.size
         plant = Plant(layout, x[: layout.n_inputs], x[layout.n_state :], fit.jacobian(x), drift, brief.has_past)
         draws = fit.jacobians(x, rng, max(brief.compared, DRAWS), SPREAD)[:, :, plant.used]
         loop, level, is_trusted = yield from regulate(task, plant, draws[:DRAWS], brief.level)
@@ -162,18 +165,19 @@ def design_learned(
     """
     is_periodic, points = bool(task.layout.periods.any()), []
     if len(fits) > 1 or is_periodic:
-        yield 400.0
+        yield 250.0
         for aim in choose_aims(task, visited) if task.tracking else visited[-1:]:
             x = yield from operating_point(task, fits[0], aim, rows, 3)
             points.append((x, (yield from _suiting(task, fits, x, rows))))
     is_curved = is_periodic or any(len(suiting) > 1 for _, suiting in points) or (len(fits) > 1 and not task.tracking)
     if not is_curved:
         fits = fits[-1:]
-        points = [((yield from operating_point(task, fits[0], visited[-1], rows, 0)), fits)]
+        x = yield from operating_point(task, fits[0], visited[-1], rows, 0)
+        points = [(x, (yield from _suiting(task, fits, x, rows)))]
     terms, loops, levels = Terms(np.random.default_rng(seed), level, any(fit.has_past for fit in fits), compared), [], []
     verdict, ratios = TRUSTED, None
     for x, suiting in points:
-        loop, found, is_trusted = yield from _trusted_at(task, suiting, x, fits[0].mean(x[None])[0], terms)
+        loop, found, is_trusted = yield from _trusted_at(task, suiting, x, terms)
         if is_trusted or not loops:
             loops.append(loop)
             levels.append(found)

@@ -16,6 +16,7 @@ from onlinekrl.learners.dhp.supervisor import Supervisor, guarded
 from onlinekrl.learners.dhp.trust import Log
 from onlinekrl.models.arguments import check_log
 from onlinekrl.models.model import KernelModel
+from onlinekrl.models.priors import LAGS
 from onlinekrl.models.slices import finish
 from onlinekrl.native.memory import Array
 from onlinekrl.transitions import Transitions
@@ -84,7 +85,12 @@ def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResu
 
 def _design(supervisor: Supervisor, data: Transitions, aims: Array) -> Design:
     core, layout, fits = supervisor.core, supervisor.layout, supervisor.fits()
-    x, changes = (part[-COMPARED:] for part in layout.regressors(data))
+    x, changes = layout.regressors(data)
+    if core.scratch.store.info["seen"] == len(data):  # The model has estimated the action in force before the log.
+        earlier = layout.rest(np.zeros(layout.n_inputs), fits[-1].settings.prelude)[: layout.n_state]
+        for row in x[: min(int(np.argmax(data.terminated | data.truncated)) + 1, LAGS)]:
+            row[: layout.n_state], earlier = row[: layout.n_state] + earlier, layout.F @ earlier
+    x, changes = x[-COMPARED:], changes[-COMPARED:]
     starts = np.r_[True, (data.terminated | data.truncated)[:-1]]
     log = Log(x, changes, aims[-COMPARED:], starts[-COMPARED:])
     visited = aims[np.r_[(aims[1:] != aims[:-1]).any(1), True]]
@@ -93,7 +99,7 @@ def _design(supervisor: Supervisor, data: Transitions, aims: Array) -> Design:
         core.info["moves"] += 1
     visited = np.vstack([core.agenda.visited[: core.info["moves"]], aims[-1]])
     supervisor.brief.sizes[:] = 0.5 * np.ptp(wrap_columns(data.obs - aims, layout.periods), axis=0)
-    rows, seed = x[:: 1 + len(x) // 1024], int(core.port.rng[0]) >> 1
+    rows, seed = np.c_[x, changes][:: 1 + len(x) // 2048], int(core.port.rng[0]) >> 1
     return finish(guarded(design.design_learned(supervisor.task, fits, visited, rows, 0, seed, log, DRAWS)))
 
 

@@ -57,9 +57,9 @@ def set_load(loads: Loads, i: int, load: float) -> None:
         loads.averages[i, k] = load
 
 
-def reseat(loads: Loads, residuals: Array, earlier: Array) -> None:
+def reseat(loads: Loads, residuals: Array, closeness: Array, earlier: Array) -> None:
     """Make the averages those of a new model: of its recent `residuals`, oldest first, after the load `earlier`."""
-    rates = np.array(RATES)
-    weights = rates * (1.0 - rates) ** np.arange(len(residuals))[::-1, None]
+    rates = np.outer(closeness, RATES)
+    weights = rates / (1.0 - rates) * np.cumprod(1.0 - rates[::-1], axis=0)[::-1]
     loads.averages[:] = residuals.T @ weights + np.outer(earlier, 1.0 - weights.sum(0))
     loads.blended[:] = loads.averages[:, 1]

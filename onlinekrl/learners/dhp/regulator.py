@@ -76,7 +76,8 @@ def tabled_plant(layout: Layout, tables: Tables, has_past: bool) -> Plant:
     n, m = layout.n_inputs, layout.n_actuators
     action, past = tables.hold[:, 0], slice(first(ACTION, n) + m, None)
     parts = tables.change[:, columns(ERROR, n)], tables.change[:, past], tables.change[:, columns(ACTION, n, m)]
-    jacobian, at_rest = np.hstack(parts), layout.rest(0.0 * tables.anchor, action)
+    jacobian, at_rest = np.zeros((n, layout.size)), layout.rest(0.0 * tables.anchor, action)
+    jacobian[:, np.r_[: n + parts[1].shape[1], layout.n_state : layout.size]] = np.hstack(parts)
     return Plant(
         layout, tables.anchor.copy(), action.copy(), jacobian, tables.change[:, 0] + jacobian @ at_rest, has_past
     )
@@ -107,9 +108,9 @@ def solve_riccati(plant: Plant, hessian: Array, gamma: float) -> Work[Feedback]:
     slope, identity = readings.T @ hessian[:n, :n] @ readings - cross.T @ np.linalg.solve(r, cross), np.eye(size)
     costly, horizon = np.flatnonzero(hessian.diagonal()[:n]), 1
     for turn in range(DOUBLINGS):
-        yield 20.0 + 8.0 * effort(size)
+        yield 10.0 + 4.0 * effort(size)
         both = np.linalg.solve(identity + spread @ slope, np.hstack([forward, spread]))
-        yield 15.0 + 4.0 * effort(size)
+        yield 10.0 + 3.0 * effort(size)
         added = forward.T @ slope @ both[:, :size]
         if not (added.diagonal()[costly] <= STEEPEST * hessian.diagonal()[costly]).all():
             break
@@ -185,9 +186,9 @@ def lift(task: Task, plant: Plant, feedback: Feedback, solution: Solution) -> Wo
         return at_rest[:, :head]
     stirred, power = plant.b @ np.linalg.solve(feedback.curvature, plant.b.T), feedback.closed
     for _ in range((4 * feedback.horizon).bit_length()):
-        yield 3.0 * effort(size)
+        yield 2.0 * effort(size)
         stirred, power = stirred + power @ stirred @ power.T, power @ power
-    yield 150.0 + 5.0 * effort(size)
+    yield 60.0 + 3.0 * effort(size)
     moved = np.linalg.solve((1.0 + 1e-11) * np.eye(size) - feedback.closed, plant.b)  # Rest, for each steady push.
     moved = np.vstack([moved, np.eye(m) - feedback.gain @ moved])
     unit = np.sqrt(stirred.diagonal()[:n]) + 1e-150

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.learners.dhp import changes, design, loads
+from onlinekrl.kernels.periodic import wrap_columns
+from onlinekrl.learners.dhp import changes, design, loads, trust
 from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
 from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
 from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
@@ -150,7 +151,7 @@ class Supervisor:
         brief, store, n, size = self.brief, model.core.store, self.layout.n_inputs, self.layout.size
         fits, count, log = self.fits(), int(brief.info["rows"]), None
         yield 100.0
-        rows = stores.read(store, np.arange(0, count, 1 + count // 256))[:, :size]
+        rows = stores.read(store, np.arange(0, count, 1 + count // 512))[:, :-1]
         if self.core.info["standby"] != NOBODY and not self.core.info["has_policy"]:
             yield 100.0
             last = stores.read(store, np.arange(max(count - HISTORY, 0), count))
@@ -202,11 +203,28 @@ class Supervisor:
         install(core.law, found.tables, found.has_past)
         core.watch.info["linked"], core.watch.info["span"] = False, max(2 * found.horizon, 32)
         self.brief.info["level"] = found.level
-        if self.model is not None and found.fit is not None:
-            core.info["curved"], store, size = found.is_curved, self.model.core.store, self.layout.size
-            last = stores.read(store, np.arange(max(store.info["count"] - RECENT, 0), store.info["count"]))
-            loads.reseat(core.loads, last[:, size:-1] - found.fit.mean(last[:, :size]), found.fit.load)
+        if found.fit is not None:
+            core.info["curved"] = found.is_curved
         core.law.reach[:] = np.divide(core.info["curved"], design.REACH * sizes, where=sizes > 0.0, out=0.0 * sizes)
+        if found.fit is not None:
+            self._reseat(found.tables, found.has_past, found.fit)
+
+    def _reseat(self, tables: list[Tables], uses_past: bool, fit: Posterior) -> None:
+        """Estimate the load anew, from what new tables leave unexplained of the latest steps."""
+        core, layout, (x, changed) = self.core, self.layout, self._latest(RECENT)
+        anchors, n = np.array([each.anchor for each in tables]), layout.n_inputs
+        point = trust.nearest(anchors, core.agenda.aim[None], core.law.metric, layout.periods)[0][0]
+        plant = tabled_plant(layout, tables[point], uses_past)
+        away = (x - layout.rest(plant.reading, plant.action))[:, plant.used]
+        wrap_columns(away[:, :n], layout.periods)
+        closeness = (1.0 + away[:, :n] ** 2 @ (core.law.reach * (core.law.metric > 0.0)) ** 2) ** -2.0
+        loads.reseat(core.loads, changed - plant.drift - away @ plant.jacobian.T, closeness, fit.load)
+
+    def _latest(self, steps: int) -> tuple[Array, Array]:
+        """The regressors and the changes of the latest steps recorded."""
+        store, size = self.core.scratch.store, self.layout.size
+        rows = stores.read(store, np.arange(max(store.info["count"] - steps, 0), store.info["count"]))
+        return rows[:, :size], rows[:, size:-1]
 
     def watch_by(self, fit: Posterior | None) -> None:
         """Measure errors against this fit's noise. Rounding is far below the floor that is added."""
@@ -216,9 +234,14 @@ class Supervisor:
         watch.info["linked"] = False
 
     def _alarm(self, steps: int) -> None:
-        """The latest `steps` are of another plant."""
+        """The latest `steps` are of another plant, unless a kernel fit says that it had never seen their like."""
         assert self.model is not None
-        core, brief = self.core, self.brief.info
+        core, brief, fit = self.core, self.brief.info, self.fits()[0]
+        if fit.n_centers:
+            x, changed = self._latest(min(steps, RECENT // 2))
+            if ((changed - fit.mean(x)).var(0) <= changes.SURE * (fit.std(x) ** 2).mean(0) + 4.0 * fit.noise**2).all():
+                changes.excuse(core.watch)
+                return
         self.cancel()
         self.model.forget(steps)
         core.watch.info["changes"] += 1

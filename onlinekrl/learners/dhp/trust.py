@@ -11,6 +11,7 @@ from onlinekrl.models.slices import Work, pieces
 from onlinekrl.native.memory import Array
 
 LOAD_RATE = 0.03  # The one rate that stands for the blend of `loads`.
+SAMPLES = 8
 WORSE = 2.0  # A plausible plant may cost this many times what the expected one does.
 
 
@@ -39,32 +40,42 @@ def gains(plant: Plant, action: Array) -> Array:
     )
 
 
-def holds(task: Task, loop: Loop, lag: Array | None = None) -> Work[bool]:
-    """Whether no draw costs `WORSE` times what the expected plant does, after the readings are knocked aside.
+def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
+    """How many draws cost `WORSE` times what the expected plant does, after the readings are knocked aside.
 
-    With `lag`, each step of the draws' actions goes only that share of the way to the controller's.
+    With `lag`, each step of the draws' actions goes only that share of the way to the controller's. The costs are sums
+    over samples that are twice as far apart each time the horizon doubles.
     """
     plant, n, m = loop.plant, loop.plant.n, loop.plant.m
     jacobians = np.concatenate([plant.jacobian[None], loop.draws])
-    yield 100.0 + len(jacobians) * 3.0 * effort(plant.size)
-    opened, size = open_loops(plant, jacobians, LOAD_RATE * task.tracking), plant.size + n
-    shares = np.ones((len(jacobians), m, 1))
+    count, size = len(jacobians), plant.size + n
+    yield 90.0 + count * 1.2 * effort(size)
+    opened, shares = open_loops(plant, jacobians, LOAD_RATE * task.tracking), np.ones((count, m, 1))
     shares[1:, :, 0] = 1.0 if lag is None else lag
     acting = np.concatenate([shares * gains(plant, loop.solution.action), (1.0 - shares) * np.eye(m)], axis=2)
-    steps = np.concatenate([opened[:, :, size:] @ acting, acting], axis=1)
-    steps[:, :size, :size] += opened[:, :, :size]
-    steps *= np.sqrt(task.gamma)
-    seen = np.concatenate([np.broadcast_to(np.eye(n, size + m), (len(steps), n, size + m)), acting], axis=1)
-    costs, parts = seen.mT @ loop.feedback.hessian @ seen, pieces(len(steps), 3.0 * effort(size + m))
-    for _ in range(max(16 * loop.feedback.horizon, 255).bit_length()):
-        for part, time in parts:
-            yield time + 10.0
-            costs[part] += steps[part].mT @ costs[part] @ steps[part]
-            steps[part] = steps[part] @ steps[part]
-        totals = costs[:, range(n), range(n)] @ task.sizes**2
-        if not (totals.max() <= 1e6 * totals[0] < np.inf):
-            return False
-    return bool(totals.max() <= WORSE * totals[0])
+    power = np.concatenate([opened[:, :, size:] @ acting, acting], axis=1)
+    power[:, :size, :size] += opened[:, :, :size]
+    power *= np.sqrt(task.gamma)
+    seen = np.concatenate([np.broadcast_to(np.eye(n, size + m), (count, n, size + m)), acting], axis=1)
+    states, stride = np.tile(np.eye(n, size + m) * task.sizes[:, None], (count, 1, 1, 1)), 1
+
+    def cost(samples: Array) -> Array:
+        signals = samples.reshape(count, -1, size + m) @ seen.mT
+        return (signals @ loop.feedback.hessian * signals).sum((1, 2))
+
+    totals = cost(states)
+    for turn in range(max(16 * loop.feedback.horizon, 256).bit_length() - 1):
+        later = np.empty_like(states)
+        for part, time in pieces(count, effort(size + m) * (1.0 + SAMPLES * n / size)):
+            yield 0.5 * time
+            later[part] = (states[part].reshape(len(power[part]), -1, size + m) @ power[part].mT).reshape(later[part].shape)
+            power[part] = power[part] @ power[part]
+        totals, states = totals + stride * cost(later), np.concatenate([states, later], axis=1)
+        if states.shape[1] > SAMPLES:
+            states, stride = np.ascontiguousarray(states[:, turn % 2 :: 2]), 2 * stride
+        if 2 * np.count_nonzero(~(totals <= 100.0 * totals[0])) > count:
+            break
+    return int(np.count_nonzero(~(totals[1:] <= WORSE * totals[0]))) if totals[0] < np.inf else count
 
 
 class Log(NamedTuple):
@@ -99,7 +110,7 @@ def cost_ratios(task: Task, loops: list[Loop], log: Log, residuals: Array) -> Wo
     terms[:, columns(SHIFT, n)] = wrap_columns(log.aims - anchors[points], layout.periods)
     wanted, held, opened = np.empty_like(logged), np.empty_like(logged), {}
     for point in np.unique(points).tolist():
-        yield 80.0 + count * 2.0 * effort(size)
+        yield 50.0 + count * 1.0 * effort(size)
         loop, rows = loops[point], points == point
         wanted[rows] = terms[rows] @ loop.solution.action.T
         held[rows] = terms[rows] @ loop.solution.hold.T + loop.solution.hold[:, columns(LOAD, n)] @ residuals.mean(
@@ -109,7 +120,7 @@ def cost_ratios(task: Task, loops: list[Loop], log: Log, residuals: Array) -> Wo
 
     state, path, forcing = np.zeros((count, size + m)), np.empty((len(points), count, size + m)), rate * residuals
     state[:, size - n : size], action, is_limited = residuals.mean(0), logged[0], np.isfinite(task.max_change).any()
-    for part, time in pieces(len(points), 12.0 + count * size**2 / 4e3):
+    for part, time in pieces(len(points), 8.0 + count * size**2 / 8e3):
         yield time
         for t in range(part.start, part.stop):
             step, gain = opened[points[t]]
@@ -120,11 +131,11 @@ def cost_ratios(task: Task, loops: list[Loop], log: Log, residuals: Array) -> Wo
                 wish = wish.clip(action - task.max_change, action + task.max_change)
             action = np.minimum(np.maximum(wish, task.low), task.high)
             state[:, size:] = action - logged[t]
-            path[t] = state
             state[:, :size] = (step @ state[:, :, None])[:, :, 0]
+            path[t] = state
             state[:, size - n : size] += forcing[t]
     yield 50.0 + len(points) * count * 0.05
-    theirs = np.c_[errors, logged - held][:, None]
+    theirs = np.c_[errors + log.changes, logged - held][:, None]  # Each action, and the reading that it led to.
     both = np.concatenate([theirs, theirs + path[:, :, np.r_[:n, size : size + m]]], axis=1)
     costs = (both @ task.hessian * both).sum((0, 2))
     return np.nan_to_num(costs[1:] / costs[0], nan=np.inf, posinf=np.inf)
