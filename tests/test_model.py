@@ -2,7 +2,10 @@
 
 import doctest
 import io
+import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -241,3 +244,17 @@ def test_the_plots_show_the_free_run_and_the_step_response(fitted):
     np.testing.assert_array_equal(response.axes[0].lines[0].get_ydata(), fitted.step_response(30, size=2.0).mean[:, 0])
     for figure in (run, response):
         figure.savefig(io.BytesIO())
+
+
+def test_no_refit_waits_for_the_compiler():
+    script = """
+import numba, numpy as np, onlinekrl as krl
+from records import lag, pendulum, stream
+models = krl.KernelModel(1, 1, memory=512), krl.KernelModel(2, 1, periods=[2 * np.pi, None])
+stream(models[0], lag(1))
+numba.core.dispatcher.Dispatcher.compile = None
+for model, data in zip(models, (lag(1500, bend=np.tanh), pendulum(1000))):
+    assert stream(model, data).posterior.n_centers
+"""
+    paths = os.pathsep.join(sys.path)
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": paths})

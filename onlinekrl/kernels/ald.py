@@ -4,6 +4,7 @@ The paper updates the inverse of the kernel matrix, which loses every digit at t
 Cholesky factor L instead: with v = solve(L, k(centres, s)), the paper's delta is k(s, s) - v.v.
 """
 
+from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,19 @@ def select(
     Sequential selection (the paper's) tests the points in order. Pivoted selection always adds the point with the
     largest delta, which gives a smaller and far better conditioned dictionary.
     """
+    steps = selecting(points, kernel, diagonal, threshold, capacity, pivoted=pivoted)
+    try:
+        while True:
+            next(steps)
+    except StopIteration as stop:
+        selection: Selection = stop.value
+        return selection
+
+
+def selecting(
+    points: Array, kernel: KernelFunction, diagonal: Array, threshold: float, capacity: int, *, pivoted: bool
+) -> Generator[float, None, Selection]:
+    """`select`, pausing before each point is added, to yield the microseconds that it should take."""
     capacity = min(capacity, len(points))
     factor, kept, residual = np.zeros((capacity, capacity)), list[int](), 0.0
     block = len(points) if pivoted else _BLOCK
@@ -44,6 +58,7 @@ def select(
             v[:size] = np.linalg.solve(factor[:size, :size], kernel(points[kept], candidates))
             delta -= np.einsum("ij,ij->j", v[:size], v[:size])
         for size in range(len(kept), capacity):
+            yield 18.0 + len(candidates) * (size + 8 * points.shape[1] + 60) / 8000
             # Deltas only fall, so the first one above the threshold is the next that a pass in order would add.
             # Near-ties go to the first point, so that rounding (a change of units) does not change the choice.
             bar = max(threshold, delta.max() * (1.0 - 1e-7)) if pivoted else threshold

@@ -30,7 +30,7 @@ class Solved(NamedTuple):
 
 def solve_all(layout: Layout, samples: Samples, bumps: Bumps, settings: Settings, *, freely: bool) -> Work[Solved]:
     """Fit these features, from these settings. The choices among them move only if `freely`."""
-    yield 40.0 + len(bumps.centers) ** 3 / 40_000
+    yield 70.0 + len(bumps.centers) ** 3 / 20_000
     regression, solutions = Regression(layout, samples, bumps), []
     for i, choices in enumerate(settings.choices.tolist()):
         search = regression.choose if freely else regression.tune
@@ -48,13 +48,14 @@ def project(samples: Samples, bumps: Bumps, matrix: Array) -> Work[Array]:
     return out
 
 
-def residuals(samples: Samples, bumps: Bumps, weights: Array, rates: Array) -> Work[tuple[Array, Array]]:
-    """The errors of weights (readings, features) in standard units: with the load left in, and with it filtered out."""
-    raw = yield from project(samples, bumps, weights.T)
+def residuals(samples: Samples, posterior: Posterior) -> Work[tuple[Array, Array]]:
+    """The errors of a fit on these samples' axes, in standard units: with the load left in, and filtered out."""
+    weights = posterior.weights / samples.unit[:, None]
+    raw = yield from project(samples, posterior.bumps, weights[:, 1:].T)
     errors = np.empty_like(raw)
-    for i, rate in enumerate(rates):
+    for i, rate in enumerate(posterior.rate):
         yield 15.0 + len(raw) / 200
-        raw[:, i] = samples.changes[:, i] - raw[:, i]
+        raw[:, i] = samples.changes[:, i] - raw[:, i] - weights[i, 0]
         loads = LoadFilter(1, rate).prime(raw[:, i : i + 1], samples.steps, samples.weights)
         for part, cost in pieces(len(raw), 0.025):
             yield cost
@@ -82,14 +83,15 @@ def conclude(solved: Solved) -> Work[tuple[Posterior, Array]]:
     unit = samples.unit
     rates, uses_past = np.array(RATES)[settings.choices[:, 1]], settings.choices[:, 0] > 0
     uses_past |= regression.bumps.metric[regression.layout.past].any()
-    raw, errors = yield from residuals(samples, regression.bumps, weights[:, 1:], rates)
     wander = np.zeros(count)
+    fitted = weights * unit[:, None], roots, noise, newest * unit, wander, rates, uses_past, len(samples.points)
+    posterior = Posterior(samples.axes, regression.bumps, settings, *fitted)
+    raw, errors = yield from residuals(samples, posterior)
     for part, cost in pieces(len(raw), 0.005 + count / 200):
         yield cost
-        wander += samples.weights[part] @ ((raw[part] - weights[:, 0]) ** 2 - errors[part] ** 2)
+        wander += samples.weights[part] @ (raw[part] ** 2 - errors[part] ** 2)
     spread = np.sqrt(np.maximum(wander, 0.0) / samples.weights.sum()) * (rates > 0.0)
-    fitted = weights * unit[:, None], roots, noise, newest * unit, spread * unit, rates, uses_past, len(raw)
-    return Posterior(samples.axes, regression.bumps, settings, *fitted), errors
+    return posterior._replace(load_spread=spread * unit), errors
 
 
 def reweigh(samples: Samples, errors: Array) -> Work[Samples | None]:

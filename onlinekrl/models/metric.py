@@ -10,7 +10,7 @@ import numpy as np
 
 from onlinekrl.kernels import ald
 from onlinekrl.models.evidence import SURE
-from onlinekrl.models.fitting import Solved, conclude, fit_robustly, rank_pages, reweigh, solve_all
+from onlinekrl.models.fitting import Solved, conclude, fit_robustly, rank_pages, residuals, reweigh, solve_all
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.posterior import GAUSSIAN, Bumps, Posterior, Settings
 from onlinekrl.models.proving import error_ratio
@@ -65,9 +65,9 @@ def _telling(samples: Samples, posterior: Posterior, most: int) -> Work[Samples]
 
 def place(samples: Samples, metric: Array, capacity: int) -> Work[Bumps]:
     """Centres for a metric, by approximate linear dependence among a spread of the rows."""
-    yield 30.0 + capacity * metric.size / 4000
+    yield 60.0 + capacity * metric.size / 2000
     seen = samples.points[_spaced(len(samples.points), 4 * capacity)] @ metric
-    chosen = ald.select(seen, GAUSSIAN, np.ones(len(seen)), _INDEPENDENT, capacity, pivoted=True)
+    chosen = yield from ald.selecting(seen, GAUSSIAN, np.ones(len(seen)), _INDEPENDENT, capacity, pivoted=True)
     return Bumps(metric, seen[chosen.indices], chosen.factor)
 
 
@@ -119,7 +119,7 @@ class _Search:
             slopes -= slopes.mean(0)  # A constant slope is the affine part's business.
             own = slopes.T @ slopes / len(slopes)
             products += own / (own.trace() + 3.0 * solution.misfit / trial.regression.rows + 1e-4)
-        yield 60.0 + len(used) ** 2 / 10
+        yield 100.0 + len(used) ** 2 / 6
         values, vectors = np.linalg.eigh(products)
         metric = np.zeros((size, len(used)))
         metric[used] = vectors * (np.maximum(values, 0.0) + 1e-4 * values[-1] + 1e-30) ** _POWER
@@ -204,4 +204,8 @@ def fit_kernels(
     if ratio > (1.0 - _EARNED / 2.0 if earlier.n_centers else 1.0 - _EARNED):
         return affine
     samples = search.samples if some is lenient else lenient
-    return (yield from fit_robustly(layout, samples, bent.bumps, bent.settings))[0]
+    if effort is THOROUGH:
+        return (yield from fit_robustly(layout, samples, bent.bumps, bent.settings))[0]
+    errors = (yield from residuals(samples, bent))[1]
+    samples = (yield from reweigh(samples, errors)) or samples
+    return (yield from conclude((yield from solve_all(layout, samples, bent.bumps, bent.settings, freely=False))))[0]

@@ -1,5 +1,6 @@
 """Running a fitted model forward, on its own predictions."""
 
+import functools
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -40,6 +41,13 @@ def _run(memory: Memory, surface: Surface, actions: Array, given: int, added: Ar
         for i in range(len(expected)):
             added[t, i] = memory.change[i] - expected[i]
         push(memory, path[t + 1])
+
+
+@functools.cache
+def prepare() -> None:
+    """Compile a free run, or load it from the cache."""
+    layout, nothing = Layout(1, 1), np.zeros((0, 1))
+    _run(new_memory(layout), new_surface(layout, 0), nothing, 1, nothing, np.zeros((1, 1)))
 
 
 def follow_load(posterior: Posterior, errors: Array, starts: Array | None = None) -> tuple[Array, Array]:

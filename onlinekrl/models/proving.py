@@ -21,13 +21,12 @@ from onlinekrl.native.memory import Array
 
 def _errors(layout: Layout, store: Store, samples: Samples, starts: Array, posterior: Posterior) -> Work[Array]:
     """The weighted squared errors of free runs from `starts`, by steps ahead and reading."""
-    weights = posterior.weights / samples.unit[:, None]
-    raw, errors = yield from residuals(samples, posterior.bumps, weights[:, 1:], posterior.rate)
+    raw, errors = yield from residuals(samples, posterior)
     yield 150.0 + raw.size / 200 + posterior.bumps.centers.size / 200
-    loads = (raw - errors / np.sqrt(1.0 - posterior.rate) - weights[:, 0]) * samples.unit * (posterior.rate > 0.0)
+    loads = (raw - errors / np.sqrt(1.0 - posterior.rate)) * samples.unit * (posterior.rate > 0.0)
     runner, totals = Runner(layout, posterior), np.zeros((PAGE, layout.n_inputs))
     for first, end in pairwise([*starts.tolist(), len(raw)]):
-        yield 35.0 + (end - first) * (2.0 * feature_cost(posterior.bumps) + weights.size / 1000)
+        yield 35.0 + (end - first) * (2.0 * feature_cost(posterior.bumps) + posterior.weights.size / 1000)
         rows = read(store, samples.places[first:end])
         path = runner.resume(rows[0, : layout.size], rows[:, layout.n_state : layout.size], loads[first])
         missed = wrap_columns(path[1:] - rows[:, : layout.n_inputs] - rows[:, layout.size : -1], layout.periods)

@@ -64,8 +64,8 @@ def _sound_rows(layout: Layout, store: Store, count: int) -> Work[list[tuple[Arr
     return [run for run in sound if len(run[0])] if 4 * sum(len(places) for places, _ in sound) > count else runs
 
 
-def gather(layout: Layout, store: Store, count: int, axes: Axes | None = None) -> Work[Samples]:
-    """The sound ones of the store's first `count` rows, in the standard units of `axes`, or else in their own."""
+def gather(layout: Layout, store: Store, count: int) -> Work[Samples]:
+    """The sound ones of the store's first `count` rows, in their own standard units."""
     runs, size, width = (yield from _sound_rows(layout, store, count)), layout.size, store.pages.shape[2]
     first, total, squares, least = runs[0][1][0], np.zeros(width), np.zeros(width), np.full(layout.n_inputs, np.inf)
     for _, rows in runs:
@@ -79,7 +79,7 @@ def gather(layout: Layout, store: Store, count: int, axes: Axes | None = None) -
     count, end = len(places), 0
     mean, spread = first + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0.0))
     spread[spread <= 1e-13 * np.abs(mean) + 1e-140] = 0.0
-    axes = _standard_axes(layout, mean, spread) if axes is None else axes
+    axes = _standard_axes(layout, mean, spread)
     unit = np.where(spread > 0.0, spread, np.abs(mean) + 1e-140)[size:-1]
     points, changes, steps = np.empty((count, n_coordinates(axes))), np.empty((count, len(unit))), np.empty(count)
     readings = np.empty_like(changes)

@@ -7,6 +7,7 @@ import numpy as np
 
 from onlinekrl import checks
 from onlinekrl.kernels.expansion import new_axes
+from onlinekrl.models import paths
 from onlinekrl.models import store as stores
 from onlinekrl.models.evidence import first_settings, lapack
 from onlinekrl.models.fitting import fit_affine, rank_pages
@@ -59,6 +60,8 @@ class Stream:
         self._earlier: Fits = None
         self._job: Job[Array] | None = None
         _prepare(layout.change_poles, layout.action_poles)
+        if capacity:
+            paths.prepare()
 
     @property
     def affine(self) -> Posterior | None:
@@ -129,20 +132,19 @@ class Stream:
         )
         # An earlier kernel part stays until it is refitted, unless `forget` has since dropped the rows that it fitted.
         best = earlier[1] if earlier and earlier[1].n_centers and self._plan["kernel_kept"] else affine
-        yield 30.0
+        yield 80.0
         self._set_fits((affine, best))
         if with_kernel:
             best = yield from fit_kernels(
                 layout, store, samples, (affine, best), self._capacity, THOROUGH if thorough else QUICK
             )
             if best is not self.posterior:
-                yield 60.0
+                yield 120.0
                 self._set_fits((affine, best))
         if rows // PAGE <= self._kept:
             return np.empty(0, int)
-        if best.axes is not samples.axes:
-            samples = (yield from gather(layout, store, rows, best.axes))._replace(weights=samples.weights)
-        return (yield from rank_pages(samples, best, rows // PAGE, self._kept // 4))[: -self._kept]
+        judge = best if with_kernel else affine
+        return (yield from rank_pages(samples, judge, rows // PAGE, self._kept // 4))[: -self._kept]
 
     def _set_fits(self, fits: Fits) -> None:
         self._fits = fits
@@ -161,7 +163,9 @@ class Stream:
         else:
             plan["kernel_kept"] = has_kernel = self._fits is not None and self._fits[1].n_centers > 0
             store.info["due"] = plan["begun"] + wait
-            plan["kernel_due"] = plan["begun"] + max(min(age // 2 if has_kernel else age, 16 * kept), rest, 4 * slices)
+            plan["kernel_due"] = plan["begun"] + max(
+                min(age // 2 if has_kernel and age < kept else age, 16 * kept), rest, 4 * slices
+            )
         self._earlier = None
 
     def arrays(self) -> dict[str, Array]:
