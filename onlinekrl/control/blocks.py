@@ -51,21 +51,24 @@ def frozen_block(
         # `act` may round to float32, which would ruin finite differences.
         return frozen._ask(ACT, obs, len(outputs)) if continuous else np.array(frozen.act(obs), float, ndmin=1)
 
-    if isinstance(frozen, TrueOnlineDHP):
-        if frozen.options["controller"] is not None and not frozen.has_policy:
-            raise ValueError(f"this agent has no policy to freeze yet. {frozen.report().splitlines()[0]}")
-        if setpoint is not None:
-            frozen.setpoint = frozen.setpoint.copy()  # From now on it holds one.
-        if has_memory(frozen) and (dt is None or dt):
-            memory = Remembering(frozen._stand_in())
+    def output(t: float, x: Array, u: Array, params: Any) -> Array:
+        return act(float(t), tuple(u)).copy()
 
-            def answer(t: float, x: Array, u: Array) -> tuple[Array, Array]:
-                found = memory.answer(x, readings.present(frozen, np.array(u, float)), frozen.setpoint)
-                return found or (act(float(t), tuple(u)).copy(), -x)
+    if not isinstance(frozen, TrueOnlineDHP):
+        return system(None, _guarded(agent, output, len(readings.names)))
+    if frozen.options["controller"] is not None and not frozen.has_policy:
+        raise ValueError(f"this agent has no policy to freeze yet. {frozen.report().splitlines()[0]}")
+    if setpoint is not None:
+        frozen.setpoint = frozen.setpoint.copy()  # From now on it holds one.
+    if dt == 0 or not has_memory(frozen):
+        return system(None, output)
+    memory = Remembering(frozen._stand_in())
 
-            update, output = (lambda t, x, u, _: answer(t, x, u)[1]), (lambda t, x, u, _: answer(t, x, u)[0])
-            return system(update, output, states=memory.names)
-    return system(None, _guarded(agent, lambda t, x, u, _: act(float(t), tuple(u)).copy(), len(readings.names)))
+    def answer(t: float, x: Array, u: Array, params: Any) -> tuple[Array, Array]:
+        found = memory.answer(x, readings.present(frozen, np.array(u, float)), frozen.setpoint)
+        return found or (output(t, x, u, params), -x)
+
+    return system(lambda *given: answer(*given)[1], lambda *given: answer(*given)[0], states=memory.names)
 
 
 def learning_block(
@@ -115,8 +118,8 @@ def learning_block(
 
 
 def _guarded(agent: Controller, output: Output, n_readings: int, can_end: bool = False) -> Output:
-    """Settling takes time, and only the user's own functions can mind an invented reading."""
-    if not any(map(callable, agent.options.values())):
+    """Settling takes time. It pays where an invented reading would reach the user's functions, or be slow to undo."""
+    if not (isinstance(agent, TrueOnlineDHP) or any(map(callable, agent.options.values()))):
         return output
     return on_settled_inputs(output, [*range(n_readings), *[-1] * can_end], np.size(agent.actions[0]))
 
@@ -145,7 +148,8 @@ class _Sampler:
     """The two functions of a learning block, whose inputs are (readings, applied action, reward, terminated).
 
     python-control asks for the output several times a sample, and then updates once. So the output comes from a
-    rehearsal of the step on a twin, and only the update steps the agent itself.
+    rehearsal of the step on a twin, and only the update steps the agent itself. A twin whose last rehearsal came true
+    is already the agent's equal, and is not copied again.
     """
 
     def __init__(self, agent: Controller, readings: _Readings, reward: Any, n_applied: int, can_end: bool) -> None:
@@ -155,14 +159,17 @@ class _Sampler:
         self._next: float | None = None  # The sample that continues the episode.
         self._first: Array | None = None  # An episode's first readings, which the agent sees with its second.
         self._rehearsed: dict[bytes, Array] = {}
+        self._latest, self._in_step = b"", False  # The last rehearsal's key, and whether the agent then did the same.
         self._advice: dict[tuple[float, bytes], Any] = {}  # The controller's action, by the sample and its reading.
 
     def output(self, t: float, x: Array, u: Array, params: Any) -> Array:
         if x[SAMPLE] % 1.0:
             raise ValueError("a learning block's states must start at 0; to linearise or trim, use frozen_block(agent)")
-        key = np.hstack([x, u[self._read], self._ended(u)]).tobytes()
+        key = self._key(x, u)
         if x[SAMPLE] != self._next or key not in self._rehearsed:
-            self._twin._restore(self._agent._arrays())
+            if not (self._in_step and x[SAMPLE] == self._next and _knobs(self._twin) == _knobs(self._agent)):
+                self._twin._restore(self._agent._arrays())
+            self._latest, self._in_step = key, False
             self._rehearsed[key] = self._step(self._twin, x, u)
         return self._rehearsed[key].copy()
 
@@ -175,13 +182,16 @@ class _Sampler:
             reward = np.asarray(self._reward(obs, applied.copy() if len(applied) else action), float).item()
         continues = x[SAMPLE] == self._next
         if continues:
-            self._step(self._agent, x, u)
+            self._in_step = np.array_equal(self._step(self._agent, x, u), action) and self._latest == self._key(x, u)
         # Waiting a sample means that a refused linearisation changes nothing.
         self._first = None if continues else np.array(u[self._read], float)
         self._next = None if self._ended(u) else x[SAMPLE] + 1.0
         self._rehearsed.clear()
         self._advice = {key: given for key, given in self._advice.items() if key[0] == x[SAMPLE] and not continues}
         return np.hstack([x[SAMPLE] + 1.0, reward, applied])
+
+    def _key(self, x: Array, u: Array) -> bytes:
+        return np.hstack([x, u[self._read], self._ended(u)]).tobytes()
 
     def _ended(self, u: Array) -> bool:
         return self._can_end and bool(u[-1])
@@ -217,6 +227,11 @@ class _Sampler:
             yield
         finally:
             agent._options = options
+
+
+def _knobs(agent: Controller) -> tuple[bool, list[float]]:
+    """What a user may change in the middle of a simulation."""
+    return agent.learning, list(getattr(agent, "setpoint", ()))
 
 
 def _names(what: str, given: SomeNames, count: int, gaps: bool = False) -> list[Any]:
