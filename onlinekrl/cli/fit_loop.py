@@ -54,9 +54,11 @@ def fit(args: argparse.Namespace, log: Transitions, wanted: list[float | str | N
     )
     if not result.has_policy:
         raise ValueError(f"no controller was saved: {result.reason}")
-    report = {"action_low": agent.actions[0], "action_high": agent.actions[1], "cost": options["cost"]}
-    report |= {"setpoint": agent.setpoint, "held_out_fit": result.held_out, "cost_ratio": result.cost_ratio}
-    return agent, report | {"interval": result.interval, "result": str(result)}
+    report = {name: agent.options[name] for name in ("action_low", "action_high", "cost")} | {
+        "setpoint": agent.setpoint
+    }
+    figures = {"held_out_fit": result.held_out, "cost_ratio": result.cost_ratio, "interval": result.interval}
+    return agent, report | (figures if args.json else {"result": str(result).replace("\n", "\n  ")})
 
 
 def _balanced(errors: Array, actions: Array) -> QuadraticCost:
