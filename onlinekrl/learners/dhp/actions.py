@@ -14,7 +14,8 @@ from onlinekrl.pid import pid_act, pid_follow, pid_track
 
 CALM, DOUBTFUL = 0.09, 0.7  # The noise on a trusted policy, and on any other, costs about this squared of the cost.
 LEAST, MOST = 0.02, 0.15  # The shares of an action's range that the square wave may have.
-GROWTH = 20.0  # Steps in which a wave that is alone grows by `LEAST`.
+GROWTH = 40.0  # Steps in which a wave that is alone grows by `LEAST`.
+SEEN = 50.0  # It grows ten times more slowly once a reading has moved by so many times its noise.
 FOLLOWING = 0.05  # How fast a standby with no integral of its own follows an operator's action.
 
 
@@ -69,26 +70,32 @@ def _run_standby(s: DHP, place: Place, obs: Array, known: bool, fresh: bool) -> 
 
 @outline
 def _wave(s: DHP, action: Array) -> None:
-    """Add a random square wave, which is slower the longer it has not sufficed. With no standby it grows, too."""
+    """Add a random square wave, which is slower the longer it has not sufficed. With no standby it grows, too.
+
+    Each switch is likely to undo the wave's sum so far, so that an integrator stays near its start.
+    """
     probe, actuator, rng = s.probe, s.actuator, s.port.rng
     info, switches = probe.info, probe.info.left <= 0
     if switches:
         info.left = 1 + int(uniform(rng) * (2.0 + 0.2 * info.age))
-    info.age, info.left = info.age + 1, info.left - 1
+    is_seen = False
+    for i in range(len(s.setpoint) if s.info.standby == NOBODY else 0):
+        moved = s.watch.extremes[1, i] - s.watch.extremes[0, i]
+        is_seen |= s.law.metric[i] > 0.0 and moved * math.sqrt(s.watch.precision[i]) > SEEN
+    info.age, info.left = info.age + (0.1 if is_seen else 1.0), info.left - 1
     for j in range(len(action)):
         if switches:
-            flips = uniform(rng) < (0.8 if probe.wave[j] != 0.0 and len(action) == 1 else 0.5)
-            probe.wave[j] = -1.0 if (probe.wave[j] > 0.0) == flips else 1.0
+            undoes = uniform(rng) < (0.8 if probe.wave[1, j] != 0.0 else 0.5)
+            probe.wave[0, j] = -1.0 if (probe.wave[1, j] > 0.0) == undoes else 1.0
+        probe.wave[1, j] += probe.wave[0, j]
         low, high = actuator.low[j], actuator.high[j]
         worth = math.sqrt(info.first_stake / s.objective.hessian[len(s.setpoint) + j, len(s.setpoint) + j])
         span = high - low if high - low < 1e30 else 10.0 * worth if worth > 0.0 else 1.0
-        size = LEAST * span
-        if s.info.standby == NOBODY:
-            size = clip(0.3 * worth, size * (1.0 + info.age / GROWTH), 1e100)
+        size = LEAST * span * (1.0 + info.age / GROWTH if s.info.standby == NOBODY else 1.0)
         probe.noise[j] = size = min(s.info.exploration * min(size, MOST * span), probe.most[j], 0.5 * (high - low))
         if s.info.standby == NOBODY:
             action[j] = clip(action[j], low + size, high - size)
-        action[j] += size * probe.wave[j]
+        action[j] += size * probe.wave[0, j]
 
 
 @inline

@@ -36,7 +36,9 @@ class Watch(NamedTuple):
 def new_watch(n: int) -> Watch:
     """A trial lasts `info.span` steps, and `info.age` have passed since one began."""
     trials = {"span": 0, "age": 0, "trials": 0, "product": 0.0, "effect": 0.0, "usual_slope": 0.0, "steepest": 0.0}
-    info = record(changes=0, linked=False, burst=False, energy=0.0, motion=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials)
+    info = record(
+        changes=0, linked=False, burst=False, energy=0.0, motion=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials
+    )
     return Watch(info, zeros(n), np.outer([np.inf, -np.inf], np.ones(n)), zeros(2, n), zeros(2, n))
 
 

@@ -17,7 +17,7 @@ from onlinekrl.native.memory import Array
 POINTS = 12  # Operating points of a plant that is not linear.
 DRAWS, SPREAD = 10, 1.5  # A controller must hold this many draws, from a posterior that much wider.
 DEARER, LEVELS, DOUBTS = 4.0, 10, 3  # Each level makes acting this much dearer. Doubt may add so many levels.
-REACH = 0.5  # Of a reading's usual distance from its set point: how far a linearisation is believed.
+NEAR, REACH = 0.15, 0.5  # Of a reading's usual distance from its set point: where a tangent is checked, and believed.
 UNSURE, NO_BETTER, TRUSTED = range(3)
 
 
@@ -94,8 +94,10 @@ def choose_aims(task: Task, visited: Array) -> Array:
 
 def _near(task: Task, aim: Array, rows: Array) -> Array:
     """The rows of data whose readings were nearest to a set point."""
-    distances = trust.nearest(aim[None], rows[:, : len(aim)], task.hessian.diagonal()[: len(aim)], task.layout.periods)
-    return rows[np.argsort(distances[1])[: 4 + len(rows) // 6]]
+    metric = task.hessian.diagonal()[: len(aim)]
+    distances = trust.nearest(aim[None], rows[:, : len(aim)], metric, task.layout.periods)[1]
+    within = np.count_nonzero(distances <= NEAR**2 * metric @ task.sizes**2)
+    return rows[np.argsort(distances)[: max(within, 4 + len(rows) // 12)]]
 
 
 def operating_point(task: Task, fit: Posterior, aim: Array, rows: Array, turns: int) -> Work[Array]:
@@ -130,11 +132,13 @@ def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[l
     near, changes = np.hsplit(_near(task, x[:n], rows), [layout.size])
     away, drift = wrap_columns(near - x, np.r_[layout.periods, np.zeros(len(x) - n)]), fits[0].mean(x[None])[0]
     bent, straight = (changes - away @ fit.jacobian(x).T for fit in fits)
-    errors = [(left.var(0) / (fits[1].noise**2 + 1e-300)).sum() for left in (bent, straight)]
+    errors = [(left.var(0) / (fits[1].noise ** 2 + 1e-300)).sum() for left in (bent, straight)]
     return [(fits[0], drift), (fits[1], drift)] if errors[0] < errors[1] else [(fits[1], np.median(straight, axis=0))]
 
 
-def _trusted_at(task: Task, fits: list[tuple[Posterior, Array]], x: Array, brief: "Terms") -> Work[tuple[Loop, int, bool]]:
+def _trusted_at(
+    task: Task, fits: list[tuple[Posterior, Array]], x: Array, brief: "Terms"
+) -> Work[tuple[Loop, int, bool]]:
     """`regulate` for the first of the fits that can be trusted at x."""
     layout, rng = task.layout, brief.rng
     for fit, drift in fits:
@@ -157,7 +161,14 @@ class Terms(NamedTuple):
 
 
 def design_learned(
-    task: Task, fits: list[Posterior], visited: Array, rows: Array, level: int, seed: int, log: Log | None, compared: int = DRAWS
+    task: Task,
+    fits: list[Posterior],
+    visited: Array,
+    rows: Array,
+    level: int,
+    seed: int,
+    log: Log | None,
+    compared: int = DRAWS,
 ) -> Work[Design]:
     """A controller for each operating point where one can be trusted. It must be at the last set point visited.
 
@@ -174,7 +185,11 @@ def design_learned(
         fits = fits[-1:]
         x = yield from operating_point(task, fits[0], visited[-1], rows, 0)
         points = [(x, (yield from _suiting(task, fits, x, rows)))]
-    terms, loops, levels = Terms(np.random.default_rng(seed), level, any(fit.has_past for fit in fits), compared), [], []
+    terms, loops, levels = (
+        Terms(np.random.default_rng(seed), level, any(fit.has_past for fit in fits), compared),
+        [],
+        [],
+    )
     verdict, ratios = TRUSTED, None
     for x, suiting in points:
         loop, found, is_trusted = yield from _trusted_at(task, suiting, x, terms)

@@ -1,6 +1,7 @@
 """Learning a controller from the log of another."""
 
 import dataclasses
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from onlinekrl.transitions import Transitions
 
 FEWEST = 20  # Steps of a log.
 COMPARED, DRAWS = 20_000, 60  # The costs are compared on so many of the last steps, and on so many plants.
+UNSEEN = 0.003, 0.04  # The deviation of a replay's log ratio: at no saving, and as a share of itself.
 HELD_OUT, AHEAD, SEEN = 0.25, 100, 100  # The share of the log that is predicted, so far ahead, from so many steps.
 
 
@@ -77,6 +79,8 @@ def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResu
             core.setpoint[:] = aims[-1]
             supervisor.track()
         found = _design(supervisor, data, aims.clip(core.law.low, core.law.high))
+        if found.ratios is not None:
+            found = found._replace(ratios=_widened(found.ratios))
         supervisor.watch_by(model.fitted)
         supervisor.adopt(found)
     low, middle, high = (np.nan,) * 3 if found.ratios is None else supervisor.brief.ratios.tolist()
@@ -101,6 +105,12 @@ def _design(supervisor: Supervisor, data: Transitions, aims: Array) -> Design:
     supervisor.brief.sizes[:] = 0.5 * np.ptp(wrap_columns(data.obs - aims, layout.periods), axis=0)
     rows, seed = np.c_[x, changes][:: 1 + len(x) // 2048], int(core.port.rng[0]) >> 1
     return finish(guarded(design.design_learned(supervisor.task, fits, visited, rows, 0, seed, log, DRAWS)))
+
+
+def _widened(ratios: Array) -> Array:
+    """The draws' ratios, with the error of a replay that is linear and has one rate for the load."""
+    errors = np.array([NormalDist().inv_cdf(share) for share in np.arange(0.01, 1.0, 0.02)])
+    return np.outer(ratios, np.exp(errors * (UNSEEN[0] + UNSEEN[1] * abs(np.log(np.median(ratios)))))).ravel()
 
 
 def _held_out(model: KernelModel, data: Transitions) -> Array:

@@ -65,7 +65,10 @@ def _tables(old: Arrays, new: Arrays, layout: Layout, tracking: bool) -> Tables:
     slopes[:, :n], slopes[:, layout.n_state :] = jacobian[:, :n] - np.eye(n), jacobian[:, n:]
     hessian[n:, n:] += np.diag(_floats(old, "affine.effort", m))
     drift = _floats(old, "affine.drift.mean", n) + jacobian[:, n:] @ hold
-    plant, gamma = Plant(layout, new["agenda.aim"], hold, slopes, drift, False), min(new["info"]["gamma"].item(), ENDLESS)
+    plant, gamma = (
+        Plant(layout, new["agenda.aim"], hold, slopes, drift, False),
+        min(new["info"]["gamma"].item(), ENDLESS),
+    )
     limits = new["actuator.low"], new["actuator.high"], np.full(m, np.inf), new["law.low"], new["law.high"]
     task = Task(layout, new["objective.gradient"], hessian, gamma, tracking, use_affine, *limits, np.zeros(n))
     with np.errstate(all="ignore"):

@@ -21,7 +21,9 @@ from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 NOBODY, GAIN, LOOPS, FUNCTION = range(4)  # The standby: none, `gain=`, a `PID`, or any other `controller=`.
-WORK, CATCH_UP, ALARM, TRACK, REQUESTS = range(5)  # To the supervisor. An alarm adds `REQUESTS` times the steps that show it.
+WORK, CATCH_UP, ALARM, TRACK, REQUESTS = range(
+    5
+)  # To the supervisor. An alarm adds `REQUESTS` times the steps that show it.
 HISTORY, VISITED = 256, 32  # The latest steps, and the latest moves, whose set points are kept.
 
 
@@ -49,7 +51,7 @@ class Probe(NamedTuple):
 
     info: Record
     most: Array
-    wave: Array
+    wave: Array  # (2, m): its sign, and the sum of its signs.
     noise: Array  # The size of the last.
     curvature: Array  # Of the cost plus the cost-to-go.
 
@@ -135,7 +137,7 @@ def new_dhp(
     n, m, blocks, size = len(setpoint), len(probe), len(dictionary.centers), law.tables.action.shape[2]
     flags = dict.fromkeys(("has_policy", "doubted", "easing", "curved", "busy", "gap", "fresh", "governed"), False)
     info = record(**settings, **flags, due=0, inherited=0, moves=0, last_step=0.0, last_lam=0.0)
-    exploring = record(age=0, left=0, stake=0.0, first_stake=0.0, typical_stake=0.0)
+    exploring = record(age=0.0, left=0, stake=0.0, first_stake=0.0, typical_stake=0.0)
     places = new_features(dictionary), new_place(dictionary, size), new_backup(n, m)
     vectors = zeros(m), zeros(n + m), zeros(n + m), zeros(n)
     derivatives = zeros(1, n + m), zeros(2 * n + m, n + m), zeros(n + 1, n + m), zeros(2 * n + m), zeros(n), zeros(n)
@@ -155,7 +157,7 @@ def new_dhp(
         zeros(n),
         actuator,
         standby,
-        Probe(exploring, probe, zeros(m), zeros(m), objective.hessian.diagonal()[n:].copy()),
+        Probe(exploring, probe, zeros(2, m), zeros(m), objective.hessian.diagonal()[n:].copy()),
         new_watch(n),
         setpoint,
         Agenda(setpoint.clip(law.low, law.high), zeros(HISTORY, n + 1), zeros(VISITED, n)),

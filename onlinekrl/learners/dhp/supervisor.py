@@ -201,6 +201,8 @@ class Supervisor:
         if not found.tables:
             return
         install(core.law, found.tables, found.has_past)
+        if len(found.tables) > 1:  # The kernels are over the error, so they would mix what each set point needs.
+            core.critic.weights[:] = core.actor[:] = 0.0
         core.watch.info["linked"], core.watch.info["span"] = False, max(2 * found.horizon, 32)
         self.brief.info["level"] = found.level
         if found.fit is not None:
@@ -246,8 +248,13 @@ class Supervisor:
         self.model.forget(steps)
         core.watch.info["changes"] += 1
         changes.restart(core.watch)
-        core.visits[:], core.probe.info["age"], core.probe.info["left"] = 0.0, 0, 0
-        brief["verdict"], brief["since"], brief["failures"], core.info["inherited"] = CHANGED, core.port.info["steps"], 0, 0
+        core.visits[:] = core.probe.wave[:] = core.probe.info["age"] = core.probe.info["left"] = 0
+        brief["verdict"], brief["since"], brief["failures"], core.info["inherited"] = (
+            CHANGED,
+            core.port.info["steps"],
+            0,
+            0,
+        )
         core.info["doubted"] = brief["stale"] = True
         if core.info["standby"] != NOBODY:
             self._step_down()

@@ -41,7 +41,7 @@ def gains(plant: Plant, action: Array) -> Array:
 
 
 def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
-    """How many draws cost `WORSE` times what the expected plant does, after the readings are knocked aside.
+    """How many draws cost `WORSE` times what the expected plant does, to bring each reading back.
 
     With `lag`, each step of the draws' actions goes only that share of the way to the controller's. The costs are sums
     over samples that are twice as far apart each time the horizon doubles.
@@ -57,7 +57,9 @@ def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
     power[:, :size, :size] += opened[:, :, :size]
     power *= np.sqrt(task.gamma)
     seen = np.concatenate([np.broadcast_to(np.eye(n, size + m), (count, n, size + m)), acting], axis=1)
-    states, stride = np.tile(np.eye(n, size + m) * task.sizes[:, None], (count, 1, 1, 1)), 1
+    knocked = np.eye(n, size + m)
+    knocked[:, n : plant.size] = loop.solution.rest[n:, columns(SHIFT, n)].T  # It has rested there, as before a move.
+    states, stride = np.tile(knocked * task.sizes[:, None], (count, 1, 1, 1)), 1
 
     def cost(samples: Array) -> Array:
         signals = samples.reshape(count, -1, size + m) @ seen.mT
@@ -68,7 +70,9 @@ def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
         later = np.empty_like(states)
         for part, time in pieces(count, effort(size + m) * (1.0 + SAMPLES * n / size)):
             yield 0.5 * time
-            later[part] = (states[part].reshape(len(power[part]), -1, size + m) @ power[part].mT).reshape(later[part].shape)
+            later[part] = (states[part].reshape(len(power[part]), -1, size + m) @ power[part].mT).reshape(
+                later[part].shape
+            )
             power[part] = power[part] @ power[part]
         totals, states = totals + stride * cost(later), np.concatenate([states, later], axis=1)
         if states.shape[1] > SAMPLES:
@@ -113,9 +117,7 @@ def cost_ratios(task: Task, loops: list[Loop], log: Log, residuals: Array) -> Wo
         yield 50.0 + count * 1.0 * effort(size)
         loop, rows = loops[point], points == point
         wanted[rows] = terms[rows] @ loop.solution.action.T
-        held[rows] = terms[rows] @ loop.solution.hold.T + loop.solution.hold[:, columns(LOAD, n)] @ residuals.mean(
-            0
-        )
+        held[rows] = terms[rows] @ loop.solution.hold.T + loop.solution.hold[:, columns(LOAD, n)] @ residuals.mean(0)
         opened[point] = open_loops(loop.plant, loop.draws, rate), gains(loop.plant, loop.solution.action).T
 
     state, path, forcing = np.zeros((count, size + m)), np.empty((len(points), count, size + m)), rate * residuals
