@@ -258,3 +258,12 @@ for model, data in zip(models, (lag(1500, bend=np.tanh), pendulum(1000))):
 """
     paths = os.pathsep.join(sys.path)
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": paths})
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.002])
+def test_gusts_are_taken_for_loads_and_not_for_memory(noise):
+    gusts = 0.5 * (np.arange(1500) % 150 >= 130)
+    model = krl.KernelModel(1, 1).fit(lag(1500, delay=0, noise=noise, load=gusts))
+    np.testing.assert_allclose(model.step_response(200).mean[:, 0], lag_response(200, 0), atol=0.02)
+    assert abs(model.simulate([0.0], np.zeros(50))).max() < 0.02
+    assert noise or not model.posterior.has_past

@@ -47,20 +47,23 @@ def test_the_priors_are_the_stable_spline_kernel_and_its_diagonal():
         np.testing.assert_allclose(root @ root.T, expected / expected.trace(), atol=1e-12)
 
 
-@pytest.mark.parametrize("rate", [0, 3])
-def test_the_evidence_and_the_posterior_are_those_of_a_dense_gaussian_process(rate):
+@pytest.mark.parametrize(("rate", "jumps"), [(0, 0), (3, 0), (1, 1)])
+def test_the_evidence_and_the_posterior_are_those_of_a_dense_gaussian_process(rate, jumps):
     rng, model = np.random.default_rng(0), krl.KernelModel(1, 1, capacity=0).fit(lag(120, noise=0.1))
     layout, samples = model.layout, finish(gather(model.layout, model.core.store, 120))
     samples = samples._replace(weights=rng.uniform(0.2, 1.5, 120)).take(np.r_[0:40, 55:120])
+    samples.weights[[20, 70]] = 0.01
     bumps, scales = finish(place(samples, 0.3 * rng.normal(size=(layout.size, 3)), 12)), rng.uniform(0, 2, 5)
     regression = Regression(layout, samples, bumps)
-    solution = finish(regression.solve(0, Choices(1, rate, 4, 2, 0, 1), scales))
+    solution = finish(regression.solve(0, Choices(1, rate, jumps, 4, 2, 0, 1), scales))
     mean, root = finish(regression.weights(solution))
 
     changes, actions = prior_roots(layout.change_poles)[1, 2], prior_roots(layout.action_poles)[0, 4]
     blocks = 1.0, changes @ changes.T, actions @ actions.T, 1.0, np.linalg.inv(GAUSSIAN(bumps.centers, bumps.centers))
     prior = linalg.block_diag(*(np.exp(scales[k]) * block for k, block in zip((0, 2, 3, 1, 4), blocks, strict=True)))
     walk = RATES[rate] ** 2 / (1 - RATES[rate]) * np.minimum.outer(samples.steps, samples.steps)
+    for row in (20, 70):
+        walk[row:, row:] += 400.0 * jumps
     differences = np.diff(np.eye(105), axis=0)  # They remove the load's unknown start.
     features, y = differences @ bumps.beside(samples.points), differences @ samples.changes[:, 0]
     covariance = features @ prior @ features.T + differences @ (walk + np.diag(1 / samples.weights)) @ differences.T

@@ -18,7 +18,7 @@ import numpy as np
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.posterior import Bumps, Settings
 from onlinekrl.models.priors import DECAYS, prior_roots
-from onlinekrl.models.samples import Samples, Sums, add_up
+from onlinekrl.models.samples import GROSS, Samples, Sums, add_up
 from onlinekrl.models.slices import Work
 from onlinekrl.native.memory import Array
 
@@ -38,13 +38,14 @@ class Choices(NamedTuple):
 
     past: int = 0
     rate: int = 0
+    jumps: int = 0
     action_decay: int = 5
     change_decay: int = 2
     action_rough: int = 0
     change_rough: int = 0
 
 
-_COUNTS = Choices(2, len(RATES), len(DECAYS), len(DECAYS), 2, 2)
+_COUNTS = Choices(2, len(RATES), 2, len(DECAYS), len(DECAYS), 2, 2)
 
 
 def first_settings(layout: Layout) -> Settings:
@@ -94,14 +95,15 @@ class Regression:
         self._blocks = [self._block[columns] for columns in self._columns]
         self._counts = [np.bincount(blocks, minlength=2 * signals + 1) for blocks in self._blocks]
         self._kernels, self._kernel_log_det = bumps.factor @ bumps.factor.T, 2.0 * np.log(bumps.factor.diagonal()).sum()
-        self._sums: dict[int, Sums] = {}
+        self._has_gross = samples.weights.min() < GROSS
+        self._sums: dict[tuple[int, int], Sums] = {}
         self._systems: dict[Choices, tuple[Array, Array]] = {}
 
-    def sums(self, rate: int) -> Work[Sums]:
-        """For `RATES[rate]`."""
-        if rate not in self._sums:
-            self._sums[rate] = yield from add_up(self.samples, self.bumps, RATES[rate])
-        return self._sums[rate]
+    def sums(self, choices: Choices) -> Work[Sums]:
+        """For the load of these choices."""
+        if (load := (choices.rate, choices.jumps)) not in self._sums:
+            self._sums[load] = yield from add_up(self.samples, self.bumps, RATES[choices.rate], bool(choices.jumps))
+        return self._sums[load]
 
     def _prior_root(self, choices: Choices) -> Array:
         """Turns independent weights of unit variance into those of the banks."""
@@ -114,9 +116,9 @@ class Regression:
 
     def _system(self, choices: Choices) -> Work[tuple[Array, Array]]:
         """The products of the features in use, with each other and with the changes, under a white prior."""
-        key = choices if choices.past else Choices(0, choices.rate)
+        key = choices if choices.past else Choices(0, choices.rate, choices.jumps)
         if key not in self._systems:
-            products, past = (yield from self.sums(choices.rate)).products, self.layout.past
+            products, past = (yield from self.sums(choices)).products, self.layout.past
             yield 15.0 + self.size * (self.size + choices.past * (past.stop - past.start) ** 2 / 8) / 1200
             if choices.past:
                 root, products = self._prior_root(choices), products[: self.size].copy()
@@ -134,7 +136,7 @@ class Regression:
     def solve(self, output: int, choices: Choices, scales: Array) -> Work[Solution]:
         """The regression of one reading's change. Its cost is infinite if rounding defeats it."""
         square, right = yield from self._system(choices)
-        sums, size, centers = self._sums[choices.rate], len(square), len(self._kernels)
+        sums, size, centers = self._sums[choices.rate, choices.jumps], len(square), len(self._kernels)
         yield 25.0 + size * size * (size + 250) / 110_000
         precision, system = np.exp(-scales)[self._blocks[choices.past]], square.copy("F")
         if centers:
@@ -177,6 +179,8 @@ class Regression:
 
     def tune(self, output: int, choices: Choices, scales: Array, free: tuple[str, ...] = ()) -> Work[Solution]:
         """The best solution near these settings, moving the scales and the choices named in `free`."""
+        if not self._has_gross:
+            choices, free = choices._replace(jumps=0), tuple(name for name in free if name != "jumps")
         best = yield from self.solve(output, choices, scales)
         while best.cost == math.inf and best.scales.max() > _LEAST_SCALE:
             best = yield from self.solve(output, choices, np.minimum(best.scales, best.scales.max() - 5.0))
@@ -214,22 +218,27 @@ class Regression:
 
     def worth(self, solution: Solution, floor: float = NEGLIGIBLE) -> float:
         """The cost by which structures are compared: it gives no credit for shrinking a negligible misfit."""
-        return solution.cost + self.rows * math.log1p(floor * self.rows / solution.misfit) + solution.choices.rate
+        return (
+            solution.cost
+            + self.rows * math.log1p(floor * self.rows / solution.misfit)
+            + solution.choices.rate
+            + SURE * solution.choices.jumps
+        )
 
     def choose(self, output: int, choices: Choices, scales: Array) -> Work[Solution]:
         """The best solution for one reading. The past must earn its place."""
         # From few rows, a search could miss that the plant is exactly linear.
         if self.rows > len(self._columns[0]) and not len(self._kernels):
             flat = np.where(self._counts[0] > 0, _MOST_SCALE, scales)
-            exact = yield from self.solve(output, choices._replace(past=0, rate=0), flat)
+            exact = yield from self.solve(output, choices._replace(past=0, rate=0, jumps=0), flat)
             if exact.misfit < _EXACT * exact.total:
                 return exact
-        plain = yield from self.tune(output, choices._replace(past=0), scales, ("rate",))
+        plain = yield from self.tune(output, choices._replace(past=0), scales, ("jumps", "rate"))
         if plain.misfit < NEGLIGIBLE * self.rows:
             return plain
         full = yield from self.tune(output, choices._replace(past=1), scales, Choices._fields[1:])
-        if full.choices[2:] != Choices()[2:] and not len(self._kernels):  # Early rows may have led to a dead end.
-            fresh = yield from self.tune(output, Choices(1, full.choices.rate), np.minimum(full.scales, 3.0))
+        if full.choices[3:] != Choices()[3:] and not len(self._kernels):  # Early rows may have led to a dead end.
+            fresh = yield from self.tune(output, Choices(*full.choices[:3]), np.minimum(full.scales, 3.0))
             if fresh.cost < full.cost:
                 full = yield from self.tune(output, fresh.choices, fresh.scales, Choices._fields[1:])
         return full if self.worth(full) < self.worth(plain) - SURE else plain

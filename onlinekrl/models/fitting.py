@@ -17,6 +17,7 @@ from onlinekrl.native.memory import Array
 
 _REWEIGHINGS = 3
 _FEWEST_FOR_TAILS = 32  # Rows. With fewer, weights could explain away whatever the fit lacks.
+_RATE_OF_JUMPS = 0.15  # At which later users should follow a load that jumps.
 _SKETCH = 16  # Random directions by which the information in a row is measured.
 
 
@@ -53,10 +54,11 @@ def residuals(samples: Samples, posterior: Posterior) -> Work[tuple[Array, Array
     weights = posterior.weights / samples.unit[:, None]
     raw = yield from project(samples, posterior.bumps, weights[:, 1:].T)
     errors = np.empty_like(raw)
-    for i, rate in enumerate(posterior.rate):
+    for i, choices in enumerate(map(Choices._make, posterior.settings.choices)):
         yield 15.0 + len(raw) / 200
         raw[:, i] = samples.changes[:, i] - raw[:, i] - weights[i, 0]
-        loads = LoadFilter(1, rate).prime(raw[:, i : i + 1], samples.steps, samples.weights)
+        loads = LoadFilter(1, RATES[choices.rate], bool(choices.jumps))
+        loads.prime(raw[:, i : i + 1], samples.steps, samples.weights)
         for part, cost in pieces(len(raw), 0.025):
             yield cost
             filtered = loads(raw[part, i : i + 1].copy(), samples.steps[part], samples.weights[part])
@@ -70,10 +72,10 @@ def conclude(solved: Solved) -> Work[tuple[Posterior, Array]]:
     samples, size, count = regression.samples, regression.size, len(solutions)
     weights, roots, newest = np.zeros((count, 1 + size)), np.zeros((count, 1 + size, 1 + size)), np.zeros(count)
     noise = np.sqrt([one.misfit / regression.rows for one in solutions]) * samples.unit
-    mean = (yield from regression.sums(0)).level
+    mean = (yield from regression.sums(Choices())).level
     for i, solution in enumerate(solutions):
         slopes, root = yield from regression.weights(solution)
-        level = (yield from regression.sums(solution.choices.rate)).level
+        level = (yield from regression.sums(solution.choices)).level
         yield 25.0 + size * size / 300
         weights[i, 0], weights[i, 1:] = mean[size + i] - slopes @ mean[:size], slopes
         newest[i] = level[size + i] - slopes @ level[:size] - weights[i, 0]
@@ -81,12 +83,19 @@ def conclude(solved: Solved) -> Work[tuple[Posterior, Array]]:
         roots[i, 0] = -mean[:size] @ roots[i, 1:]
         roots[i, 0, 0] = noise[i] / math.sqrt(regression.rows + 1)
     unit = samples.unit
-    rates, uses_past = np.array(RATES)[settings.choices[:, 1]], settings.choices[:, 0] > 0
+    past, rate, jumps = settings.choices.T[:3]
+    rates, uses_past = np.maximum(np.array(RATES)[rate], _RATE_OF_JUMPS * jumps), past > 0
     uses_past |= regression.bumps.metric[regression.layout.past].any()
     wander = np.zeros(count)
     fitted = weights * unit[:, None], roots, noise, newest * unit, wander, rates, uses_past, len(samples.points)
     posterior = Posterior(samples.axes, regression.bumps, settings, *fitted)
     raw, errors = yield from residuals(samples, posterior)
+    for i in np.flatnonzero(jumps):  # The usual level of a load that jumps is its median, not its mean.
+        yield 40.0 + len(raw) / 50
+        usual = np.median(raw[:, i])
+        raw[:, i] -= usual
+        posterior.weights[i, 0] += usual * unit[i]
+        posterior.load[i] -= usual * unit[i]
     for part, cost in pieces(len(raw), 0.005 + count / 200):
         yield cost
         wander += samples.weights[part] @ (raw[part] ** 2 - errors[part] ** 2)

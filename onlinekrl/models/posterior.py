@@ -63,7 +63,7 @@ class Posterior(NamedTuple):
     weights: Array
     roots: Array  # `roots[i] @ roots[i].T` is the covariance of `weights[i]`.
     noise: Array  # The scale of one-step errors.
-    load: Array  # At the newest row. It is zero on average over the rows.
+    load: Array  # At the newest row. Its mean over the rows is zero, or if it jumps, its median.
     load_spread: Array  # The load's standard deviation over the rows.
     rate: Array  # The share of each error by which the load's estimate should move.
     uses_past: Array

@@ -1,6 +1,6 @@
 """The rows of one refit, in standard units, and their sums of products once the load is taken out.
 
-The load is a random walk added to the change. Its Kalman filter is linear, so it can be run on the regressors and the
+The load is a random walk added to the change, which may also jump wherever an error was gross. Its Kalman filter is linear, so it can be run on the regressors and the
 changes alike, before the weights are known. Least squares on the innovations is then the exact generalised regression.
 """
 
@@ -19,6 +19,9 @@ from onlinekrl.models.store import PAGE, Store, read
 from onlinekrl.models.surface import regressor_axes
 from onlinekrl.native.compiler import batch
 from onlinekrl.native.memory import Array
+
+GROSS = 0.1  # The weight of an error of about six standard deviations.
+_JUMP = 4.0  # Over a gross row's weight, this is about its squared error.
 
 
 class Samples(NamedTuple):
@@ -111,10 +114,12 @@ def _standard_axes(layout: Layout, mean: Array, spread: Array) -> Axes:
 
 
 @batch
-def _filter(rows: Array, steps: Array, weights: Array, drift: float, level: Array, carried: Array) -> None:
+def _filter(
+    rows: Array, steps: Array, weights: Array, drift: float, gross: float, level: Array, carried: Array
+) -> None:
     variance, last, log_det = carried[0], carried[1], carried[2]
     for t in range(len(rows)):
-        variance += drift * (steps[t] - last)
+        variance += drift * (steps[t] - last) + (_JUMP / weights[t] if weights[t] < gross else 0.0)
         last, gain = steps[t], 1.0 / (1.0 + 1.0 / (weights[t] * variance))
         if gain < 1.0:
             log_det -= math.log(1.0 - gain)
@@ -127,14 +132,18 @@ def _filter(rows: Array, steps: Array, weights: Array, drift: float, level: Arra
 
 
 class LoadFilter:
-    """The Kalman filter of a random walk in noise, for `width` columns. Its gain settles at `rate`."""
+    """The Kalman filter of a random walk in noise, for `width` columns. Its gain settles at `rate`.
 
-    def __init__(self, width: int, rate: float) -> None:
+    With `jumps`, the walk may take a step of any size at each row whose weight is under `GROSS`.
+    """
+
+    def __init__(self, width: int, rate: float, jumps: bool = False) -> None:
+        self._gross = GROSS if jumps else 0.0
         self.level, self._drift, self._carried = np.zeros(width), rate * rate / (1.0 - rate), np.array([np.inf, 0, 0])
 
     def __call__(self, rows: Array, steps: Array, weights: Array) -> Array:
         """Overwrite the next rows with their innovations, scaled to the variance of the noise, and return them."""
-        _filter(rows, steps, weights, self._drift, self.level, self._carried)
+        _filter(rows, steps, weights, self._drift, self._gross, self.level, self._carried)
         return rows
 
     def prime(self, rows: Array, steps: Array, weights: Array) -> "LoadFilter":
@@ -155,10 +164,10 @@ def feature_cost(bumps: Bumps) -> float:
     return 0.02 + size / 800 + size * rank / 20_000 + len(bumps.centers) * (40 + rank) / 14_000
 
 
-def add_up(samples: Samples, bumps: Bumps, rate: float) -> Work[Sums]:
+def add_up(samples: Samples, bumps: Bumps, rate: float, jumps: bool) -> Work[Sums]:
     """The sums of products of the innovations."""
     width = samples.points.shape[1] + len(bumps.centers) + samples.changes.shape[1]
-    products, loads = np.zeros((width, width)), LoadFilter(width, rate)
+    products, loads = np.zeros((width, width)), LoadFilter(width, rate, jumps)
     for part, cost in pieces(len(samples.points), feature_cost(bumps) + width * (width + 30) / 50_000):
         yield cost + width * width / 700
         rows = np.hstack([bumps.beside(samples.points[part]), samples.changes[part]])
