@@ -54,6 +54,9 @@ def regulate(task: Task, plant: Plant, draws: Array, level: int) -> Work[tuple[L
         if lag.min() < 1.0 and (yield from trust.failures(task, loop._replace(draws=plant.jacobian[None]), lag)):
             lowest = step + 1
             continue
+        failed = (yield from trust.misses(task, loop)) if len(draws) and task.tracking else 0
+        if failed:  # Caution is no cure for that.
+            break
         failed = (yield from trust.failures(task, loop)) if len(draws) else 0
         if not failed:
             return loop, step, True

@@ -107,6 +107,8 @@ def solve_riccati(plant: Plant, hessian: Array, gamma: float) -> Work[Feedback]:
     forward, spread = np.sqrt(gamma) * (a - b @ np.linalg.solve(r, cross)), gamma * b @ np.linalg.solve(r, b.T)
     slope, identity = readings.T @ hessian[:n, :n] @ readings - cross.T @ np.linalg.solve(r, cross), np.eye(size)
     costly, horizon = np.flatnonzero(hessian.diagonal()[:n]), 1
+    held = [plant.layout.rest(np.zeros(n), action)[:size] for action in np.eye(plant.m)]
+    departures = np.vstack([readings[costly], *held])  # A reading that is off, or an action that has long been.
     for turn in range(DOUBLINGS):
         yield 10.0 + 4.0 * effort(size)
         both = np.linalg.solve(identity + spread @ slope, np.hstack([forward, spread]))
@@ -116,7 +118,8 @@ def solve_riccati(plant: Plant, hessian: Array, gamma: float) -> Work[Feedback]:
             break
         slope, spread = slope + 0.5 * (added + added.T), spread + forward @ both[:, size:] @ forward.T
         forward, growth = forward @ both[:, :size], np.abs(added.diagonal()) / (np.abs(slope.diagonal()) + 1e-300)
-        horizon = 2 ** (turn + 1) if growth[costly].max(initial=0.0) > 0.03 else horizon
+        if ((departures @ (added - 0.03 * slope) * departures).sum(1) > 0.0).any():
+            horizon = 2 ** (turn + 1)
         if growth.max() < 1e-6 and (size == n or turn > 4):  # The error is the square of that. A delay can hide cost.
             break
     curvature = r + gamma * b.T @ slope @ b

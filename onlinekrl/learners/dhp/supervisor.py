@@ -21,6 +21,7 @@ from onlinekrl.native.memory import Array, Record, record, saved_arrays, zeros
 NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
 ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
 RETRIES = 3  # Designs that may fail after a change, before a policy with no standby is given up.
+PROBATION = 512  # The most steps of the model's within which a policy is on probation.
 RECENT = 96  # Steps from which the load is estimated anew for a new model.
 
 
@@ -41,7 +42,7 @@ class Supervisor:
     def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
         job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0}
-        info = record(**job, verdict=NO_MODEL, level=0, failures=0, fell=False, stale=False, since=0)
+        info = record(**job, verdict=NO_MODEL, level=0, failures=0, probation=0, fell=False, stale=False, since=0)
         copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
         self.brief = Brief(
             info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
@@ -171,30 +172,32 @@ class Supervisor:
         return max(int(self.brief.info["level"]) - 1, 0) if self.core.info["has_policy"] else 0
 
     def adopt(self, found: Design) -> None:
-        """Put a design in charge if it is trusted. If not, it only serves to estimate the load until one is."""
+        """Put a design in charge if it is trusted. If not, it only serves to estimate the load until one is.
+
+        A policy is on probation until the steps have doubled: any design that is not trusted then ends its charge.
+        """
         core, info, brief = self.core, self.core.info, self.brief.info
+        is_trusted, seen = found.verdict == TRUSTED, core.scratch.store.info["count"]
         self.cancel()
         if found.ratios is not None:
             self.brief.ratios[:] = np.percentile(found.ratios.clip(max=1e300), [5.0, 50.0, 95.0])
-        is_last_resort = brief["fell"] and info["standby"] == NOBODY and found.tables  # The probe alone has failed.
-        if found.verdict == TRUSTED or not info["has_policy"] or is_last_resort:
+        brief["failures"] += not is_trusted
+        is_over = brief["failures"] >= RETRIES if info["doubted"] else seen < brief["probation"]
+        if info["has_policy"] and is_over and not is_trusted:
+            self._step_down()
+        is_last_resort = bool(brief["fell"] and info["standby"] == NOBODY and found.tables)  # The probe alone failed.
+        if is_trusted or not info["has_policy"]:
             brief["verdict"] = found.verdict
             self._install(found)
-        if found.verdict == TRUSTED:
-            if not info["has_policy"] or info["doubted"]:
-                brief["since"], info["easing"] = (
-                    core.port.info["steps"],
-                    info["standby"] != NOBODY and core.port.info["in_episode"],
-                )
-                changes.restart(core.watch)
-            info["has_policy"], info["doubted"], core.info["inherited"] = True, False, 0
-            brief["fell"] = False
-        elif is_last_resort:
-            info["has_policy"] = info["doubted"] = True
-        elif info["doubted"]:
-            brief["failures"] += 1
-            if brief["failures"] >= RETRIES:
-                self._step_down()
+        if is_trusted and (info["doubted"] or not info["has_policy"]):
+            brief["since"], brief["probation"] = core.port.info["steps"], min(2 * seen, PROBATION)
+            info["easing"] = info["standby"] != NOBODY and core.port.info["in_episode"]
+            changes.restart(core.watch)
+        if is_trusted:
+            info["has_policy"], info["doubted"], info["inherited"] = True, False, 0
+            brief["fell"] &= seen < brief["probation"]
+        elif is_last_resort and not info["has_policy"]:
+            info["has_policy"], info["doubted"], brief["failures"] = True, True, RETRIES
 
     def _install(self, found: Design) -> None:
         core, sizes = self.core, self.brief.sizes

@@ -12,6 +12,7 @@ from onlinekrl.native.memory import Array
 
 LOAD_RATE = 0.03  # The one rate that stands for the blend of `loads`.
 SAMPLES = 8
+ASTRAY = 0.6  # Of the move.
 WORSE = 2.0  # A plausible plant may cost this many times what the expected one does.
 
 
@@ -80,6 +81,20 @@ def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
         if 2 * np.count_nonzero(~(totals <= 100.0 * totals[0])) > count:
             break
     return int(np.count_nonzero(~(totals[1:] <= WORSE * totals[0]))) if totals[0] < np.inf else count
+
+
+def misses(task: Task, loop: Loop) -> Work[int]:
+    """How many draws would, but for the integral action, end `ASTRAY` from a new set point."""
+    plant, n, missed = loop.plant, loop.plant.n, np.zeros(len(loop.draws), bool)
+    state, action = (rows[:, columns(SHIFT, n)] * task.sizes for rows in (loop.solution.rest, loop.solution.hold))
+    acting, weights = np.vstack([np.eye(plant.size), -loop.feedback.gain]), task.hessian.diagonal()[:n]
+    for part, time in pieces(len(missed), 5.0 + 3.0 * effort(plant.size)):
+        yield time
+        unforeseen = plant.fed @ (loop.draws[part] - plant.jacobian)
+        decay = (1.0 + 1e-9) * np.eye(plant.size) - loop.feedback.closed - unforeseen @ acting
+        errors = np.linalg.solve(decay, unforeseen @ np.vstack([state, action]))[:, :n]
+        missed[part] = ~(errors.mT**2 @ weights <= ASTRAY**2 * (weights @ state[:n] ** 2).max()).all(1)
+    return int(missed.sum())
 
 
 class Log(NamedTuple):
