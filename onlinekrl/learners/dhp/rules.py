@@ -158,7 +158,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
     if info.learns_model and not aside:
         due, alarm = _record(s, moved or ended, terminated and not info.ends_at_goal)
     due |= linearize(s)
-    law.remember(s, x, wild, True)
+    law.remember(s, x, wild, not aside)
     info.gap, info.fresh = wild, info.fresh or aside
     s.watch.info.linked &= not aside
     s.probe.info.stake = 0.0
@@ -166,7 +166,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
         s.probe.info.stake += abs(work.gradient[0, i] * s.pending.error[i])
     _observe(s, x)
     _look(s, x)
-    is_usual = not (moved or aside or revised or info.governed or info.doubted or s.watch.info.surprised > 0)
+    is_usual = not (moved or wild or revised or info.governed or info.doubted or s.watch.info.surprised > 0)
     if is_usual and info.has_policy and info.inherited == 0 and s.law.info.points == 1:
         critic.learn(s, terminated)
     else:
