@@ -24,9 +24,11 @@ def learn(s: DHP, terminated: bool) -> None:
     expand(work.backup, tables.hessian[point], work.gradient[0], jacobian, slope, work.next_costate, gamma)
     saturated = minimize(work.backup, work.u, s.actuator.low, s.actuator.high)  # (D2) du and (D3) T
 
+    for i in range(n):
+        work.target[i] = affine_costate(s, i, here)
     shrink, alpha, lam = guards.bound(s, saturated), guards.step_size(s), guards.trace_decay(s)
     for i in range(n):  # (D5)  t = T - s - S e
-        work.target[i] = shrink * work.backup.table[i, -1] - affine_costate(s, i, here)
+        work.target[i] = shrink * work.backup.table[i, -1] - work.target[i]
     guards.note_error(s)
     fade = kernel_factor(s, here)
     trace.decay(c, lam, blocks)  # (D6)  E = lam E G_old
@@ -39,6 +41,8 @@ def learn(s: DHP, terminated: bool) -> None:
         c.carry[0, 0] = shrink * share * gamma  # The paper's scalar trace.
     s.info.last_step, s.info.last_lam = alpha, lam
 
-    for j in range(len(s.actor)):  # (D9)  Psi += alpha (u + du - u(x)) f
+    for j in range(len(s.actor)):  # (D9)  Psi += beta (u + du - u(x)) f
         action = entry(tables.action, j, here, s.law.info.width) + kernel_part(s, s.actor, j, here)
-        accumulate(s.actor, j, alpha * guards.actor_error(s, j, action) * fade, here.kernels, blocks)
+        accumulate(
+            s.actor, j, guards.ACTOR_STEP * alpha * guards.actor_error(s, j, action) * fade, here.kernels, blocks
+        )

@@ -8,7 +8,10 @@ from onlinekrl.learners.dhp.tables import ACTION, LOAD, first
 from onlinekrl.native.compiler import inline
 
 STEP_SIZE, PATIENCE, SLOWEST = 0.06, 300.0, 0.5  # The step falls with a place's visits, to this share of its start.
-STEEPEST = 1e9  # The costate is kept within this multiple of what the steepest cost could add up to.
+SUMMED, STEEPEST = 30.0, 1e11
+GROWTH = 2.0  # The most that one step may multiply the trace by, in the worst direction.
+ACTOR_STEP = 2.0  # Of the critic's.
+BEYOND = 0.05  # Of an action's range: how far past a limit the actor aims.
 
 
 @inline
@@ -33,16 +36,17 @@ def expected_costate(s: DHP, row: int) -> float:
 
 @inline
 def bound(s: DHP, saturated: bool) -> float:
-    """The factor that keeps the target within what the steepest cost so far could add up to.
+    """The factor that keeps the target within `SUMMED` times the steepest cost so far, or twice the affine part.
 
-    With an action at its limit, an unstable plant's costate grows without end. Otherwise the bound is far looser.
+    That is in `scratch.target`. With an action at its limit, an unstable plant's costate grows without end. Otherwise the bound is far looser.
     """
-    work, size, allowed = s.scratch, 0.0, 0.0
+    work, size, allowed, line = s.scratch, 0.0, 0.0, 0.0
     for i in range(len(s.steepest)):
         s.steepest[i] = max(s.steepest[i], abs(work.gradient[0, i]))
         size += abs(work.backup.table[i, -1]) * work.sizes[i]
         allowed += s.steepest[i] * work.sizes[i]
-    allowed *= (1.0 if saturated else STEEPEST) / max(1.0 - s.info.gamma * s.info.kernel_discount, 1e-3)
+        line += abs(work.target[i]) * work.sizes[i]
+    allowed = max(allowed * (SUMMED if saturated else STEEPEST), 2.0 * line)
     return allowed / size if size > allowed else 1.0
 
 
@@ -57,14 +61,14 @@ def step_size(s: DHP) -> float:
 
 @inline
 def trace_decay(s: DHP) -> float:
-    """Lambda, lowered so that the last closed-loop Jacobian cannot make the trace grow."""
+    """Lambda, lowered so that the last closed-loop Jacobian cannot make the trace explode."""
     carry, sizes, growth = s.critic.carry, s.scratch.sizes, 0.0
     for i in range(len(carry)):
         row = 0.0
         for j in range(len(carry)):
             row += abs(carry[i, j]) * sizes[i] / sizes[j]
         growth = max(growth, row)
-    return min(s.info.lam, 1.0 / growth) if growth > 0.0 else s.info.lam
+    return min(s.info.lam, GROWTH / growth) if growth > 0.0 else s.info.lam
 
 
 @inline
@@ -80,11 +84,11 @@ def note_error(s: DHP) -> None:
 
 @inline
 def actor_error(s: DHP, j: int, action: float) -> float:
-    """The Newton step's action minus the actor's. Far beyond a limit, any action that is as far will do."""
+    """The Newton step's action minus the actor's. Beyond a limit, any action that is as far will do."""
     n, actuator, backup = len(s.setpoint), s.actuator, s.scratch.backup
     if 0.0 < backup.quadratic[n + j, n + j] <= 1e200:
         s.probe.curvature[j] = backup.quadratic[n + j, n + j]
-    span = actuator.high[j] - actuator.low[j]
+    span = BEYOND * (actuator.high[j] - actuator.low[j])
     low, high = actuator.low[j] - span, actuator.high[j] + span
     target = clip(backup.wanted[j], low, high)
     return 0.0 if (target == high and action > high) or (target == low and action < low) else target - action

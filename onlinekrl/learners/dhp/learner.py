@@ -28,7 +28,7 @@ from onlinekrl.task.costs import QuadraticCost
 from onlinekrl.task.spaces import Interface
 from onlinekrl.transitions import Transitions
 
-WIDTH_SHARE = 0.06  # Of an input's range, times the count of inputs.
+WIDTH_SHARE = 0.05  # Of an input's range, times the count of inputs.
 MAX_SIZE, MAX_CAPACITY = 64, 4096  # Bounds on the time of a step.
 MODEL_CAPACITY = 128
 REMEMBERED = ("memory.", "loads.", "pending.", "standby.", "actuator.last", "actuator.offset")
@@ -96,7 +96,7 @@ class TrueOnlineDHP(Controller):
         termination: str = "failure",
         detect_changes: bool = True,
         gamma: float | None = None,
-        lam: float = 0.5,
+        lam: float = 0.7,
         step_size: float | None = None,
         trace: str = "tensor",
         affine: bool = True,

@@ -9,7 +9,7 @@ import math
 from onlinekrl.agent.protocol import NOT_APPLIED, RULES, Rules
 from onlinekrl.kernels.clustering import is_new
 from onlinekrl.kernels.features import distance, locate
-from onlinekrl.kernels.growth import admit, mark_used
+from onlinekrl.kernels.growth import admit, clear, mark_used
 from onlinekrl.kernels.scale import observe
 from onlinekrl.learners.dhp import changes, critic, law, trace
 from onlinekrl.learners.dhp.actions import ask_function, choose
@@ -39,6 +39,7 @@ from onlinekrl.native.lanes import LANES
 from onlinekrl.native.memory import Array
 
 NEIGHBOURLY = 3.0  # Widths. From farther off, what was learned at an unreachable set point would be carried over.
+YOUNG, WIDER = 2000, 1.3  # Steps, and the growth of a width.
 WILD = 30.0  # A reading that jumps by this many ranges is wild.
 
 
@@ -56,6 +57,17 @@ def _grow(s: DHP) -> None:
     trace.forget_slot(s.critic, slot)
     locate(d, place.error, work.sparse)
     spread_out(place, work.sparse)
+
+
+@inline
+def _is_crowded(s: DHP) -> bool:
+    """Whether a young dictionary's centres were placed for much narrower kernels, and are better placed again."""
+    axes, crowded = s.dictionary.scale.axes, False
+    for i in range(len(axes) if s.dictionary.scale.info.clock < YOUNG else 0):
+        crowded |= s.finest[i] > WIDER * axes[i].inverse_width
+    for i in range(len(axes) if s.dictionary.scale.info.clock < YOUNG else 0):
+        s.finest[i] = axes[i].inverse_width if crowded else max(s.finest[i], axes[i].inverse_width)
+    return crowded
 
 
 @outline
@@ -78,6 +90,10 @@ def _take_setpoint(s: DHP) -> None:
 def _move_on(s: DHP, afresh: bool) -> None:
     """Make the scratch place the pending one, and learn the scale and the centres from it."""
     work, d, probe = s.scratch, s.dictionary, s.probe.info
+    if _is_crowded(s):
+        clear(d)
+        trace.begin_episode(s.critic)
+        locate(d, work.place.error, work.sparse)
     mark_used(d, work.sparse)
     if is_new(d, work.sparse) and not s.info.gap:
         _grow(s)

@@ -109,6 +109,7 @@ class DHP(NamedTuple):
     actor: Array  # (m, blocks, LANES)
     visits: Array  # (1, blocks, LANES)
     steepest: Array  # The largest derivative of the cost by each input so far.
+    finest: Array  # The largest inverse width of each input since the first centre was placed.
     actuator: Actuator
     standby: Standby
     probe: Probe
@@ -154,6 +155,7 @@ def new_dhp(
         new_critic(n, blocks, tensor),
         zeros(m, blocks, LANES),
         zeros(1, blocks, LANES),
+        zeros(n),
         zeros(n),
         actuator,
         standby,
