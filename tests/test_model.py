@@ -267,3 +267,8 @@ def test_gusts_are_taken_for_loads_and_not_for_memory(noise):
     np.testing.assert_allclose(model.step_response(200).mean[:, 0], lag_response(200, 0), atol=0.02)
     assert abs(model.simulate([0.0], np.zeros(50))).max() < 0.02
     assert noise or not model.posterior.has_past
+
+
+def test_load_steps_behind_dead_time_and_noise_do_not_bias_the_gain():
+    load = 0.3 * np.repeat(np.random.default_rng(7).normal(size=8), 250)
+    assert krl.KernelModel(1, 1).fit(lag(2000, load=load)).step_response(300).mean[-1] == pytest.approx(2.0, abs=0.06)

@@ -11,6 +11,7 @@ Scales move by MacKay's fixed point. The other settings, the `Choices`, move by 
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ from onlinekrl.native.memory import Array
 RATES = (0.0, 0.003, 0.03, 0.15, 0.5)
 NEGLIGIBLE = 1e-4  # A misfit under this share of the change's variance earns no further structure.
 SURE = 6.0  # The fall in cost that further structure must bring: odds of 20 to 1.
-_LEAST_SCALE, _MOST_SCALE = -9.0, 27.0
+_LEAST_SCALE, _MODEST_SCALE, _MOST_SCALE = -9.0, 3.0, 27.0
 _DOUBT = 0.05  # Times a negative scale squared, it is added to the cost, so that few rows never prove a block idle.
 _JITTER = 1e-13
 _EXACT = 1e-8  # A misfit under this share of the change's variance is only rounding.
@@ -225,6 +226,14 @@ class Regression:
             + SURE * solution.choices.jumps
         )
 
+    def _other_starts(self, found: Choices) -> Iterator[Choices]:
+        """Ways out of two dead ends: decays that early rows chose, and a memory that mimics a jumping load."""
+        if not len(self._kernels):
+            if found != (usual := Choices(*found[:3])):
+                yield usual
+            if self._has_gross and not found.jumps:
+                yield Choices(past=1, rate=RATES.index(0.15), jumps=1)
+
     def choose(self, output: int, choices: Choices, scales: Array) -> Work[Solution]:
         """The best solution for one reading. The past must earn its place."""
         # From few rows, a search could miss that the plant is exactly linear.
@@ -237,8 +246,8 @@ class Regression:
         if plain.misfit < NEGLIGIBLE * self.rows:
             return plain
         full = yield from self.tune(output, choices._replace(past=1), scales, Choices._fields[1:])
-        if full.choices[3:] != Choices()[3:] and not len(self._kernels):  # Early rows may have led to a dead end.
-            fresh = yield from self.tune(output, Choices(*full.choices[:3]), np.minimum(full.scales, 3.0))
+        for start in self._other_starts(full.choices):
+            fresh = yield from self.tune(output, start, np.minimum(full.scales, _MODEST_SCALE))
             if fresh.cost < full.cost:
                 full = yield from self.tune(output, fresh.choices, fresh.scales, Choices._fields[1:])
         return full if self.worth(full) < self.worth(plain) - SURE else plain

@@ -137,12 +137,16 @@ class _Search:
         past_matters = _sees_past(best) or any(one.choices.past for one in best.solutions)
         if _cost(best) < _cost(start) - SURE or not past_matters:
             return best
-        return min(best, (yield from self.afresh(not _sees_past(best), settings, 2)), key=_cost)
+        other = yield from self.afresh(not _sees_past(best), settings)
+        return min(best, (yield from self.turned(other)), key=_cost)
 
-    def afresh(self, with_past: bool, settings: Settings, turns: int) -> Work[Solved]:
-        """A first metric, turned so many times along its gradients."""
-        trial = yield from self.try_metric(self.first_metric(with_past), settings, freely=True)
-        for _ in range(turns):
+    def afresh(self, with_past: bool, settings: Settings) -> Work[Solved]:
+        """A trial of the first metric."""
+        return self.try_metric(self.first_metric(with_past), settings, freely=True)
+
+    def turned(self, trial: Solved) -> Work[Solved]:
+        """After two turns along the gradients, for better or worse."""
+        for _ in range(2):
             trial = yield from self.try_metric((yield from self.along_gradients(trial)), trial.settings)
         return trial
 
@@ -157,10 +161,20 @@ def _carried_over(earlier: Posterior, samples: Samples) -> Array:
 def _scout(search: _Search, affine: Posterior) -> Work[Solved | None]:
     """A first trial with a kernel part, unless the evidence is no higher than without."""
     plain = yield from search.try_bumps(affine.bumps, affine.settings, freely=False)
-    best = yield from search.afresh(False, affine.settings, 0)
+    best = yield from search.afresh(False, affine.settings)
     if affine.has_past:
-        best = min(best, (yield from search.afresh(True, affine.settings, 0)), key=_cost)
-    return best if _cost(best) < _cost(plain) - SURE else None
+        best = min(best, (yield from search.afresh(True, affine.settings)), key=_cost)
+    if _cost(best) > _cost(plain) - SURE:
+        return None
+    if any(
+        one.choices.rate or one.choices.jumps for one in best.solutions
+    ):  # A moving load may stand in for curvature.
+        choices = np.array([one.choices._replace(rate=0, jumps=0) for one in best.solutions])
+        steady = yield from search.try_bumps(
+            best.regression.bumps, best.settings._replace(choices=choices), freely=False
+        )
+        best = min((yield from search.turned(best)), (yield from search.turned(steady)), key=_cost)
+    return best
 
 
 def fit_kernels(
