@@ -1,6 +1,7 @@
 """Learning a controller from the log of another."""
 
 import dataclasses
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,14 @@ from onlinekrl.learners.dhp.supervisor import Supervisor, guarded
 from onlinekrl.learners.dhp.trust import Log
 from onlinekrl.models.arguments import check_log
 from onlinekrl.models.model import KernelModel
+from onlinekrl.models.priors import LAGS
 from onlinekrl.models.slices import finish
 from onlinekrl.native.memory import Array
 from onlinekrl.transitions import Transitions
 
 FEWEST = 20  # Steps of a log.
 COMPARED, DRAWS = 20_000, 60  # The costs are compared on so many of the last steps, and on so many plants.
+UNSEEN = 0.003, 0.04  # The deviation of a replay's log ratio: at no saving, and as a share of itself.
 HELD_OUT, AHEAD, SEEN = 0.25, 100, 100  # The share of the log that is predicted, so far ahead, from so many steps.
 
 
@@ -71,10 +74,13 @@ def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResu
         held_out = _held_out(model, data)
         supervisor.cancel()
         model.fit(data)
+        supervisor.brief.info["stale"] = False
         if setpoint is not None and not core.law.info["tracking"]:
             core.setpoint[:] = aims[-1]
             supervisor.track()
         found = _design(supervisor, data, aims.clip(core.law.low, core.law.high))
+        if found.ratios is not None:
+            found = found._replace(ratios=_widened(found.ratios))
         supervisor.watch_by(model.fitted)
         supervisor.adopt(found)
     low, middle, high = (np.nan,) * 3 if found.ratios is None else supervisor.brief.ratios.tolist()
@@ -83,17 +89,28 @@ def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResu
 
 def _design(supervisor: Supervisor, data: Transitions, aims: Array) -> Design:
     core, layout, fits = supervisor.core, supervisor.layout, supervisor.fits()
-    x, changes = (part[-COMPARED:] for part in layout.regressors(data))
+    x, changes = layout.regressors(data)
+    if core.scratch.store.info["seen"] == len(data):  # The model has estimated the action in force before the log.
+        earlier = layout.rest(np.zeros(layout.n_inputs), fits[-1].settings.prelude)[: layout.n_state]
+        for row in x[: min(int(np.argmax(data.terminated | data.truncated)) + 1, LAGS)]:
+            row[: layout.n_state], earlier = row[: layout.n_state] + earlier, layout.F @ earlier
+    x, changes = x[-COMPARED:], changes[-COMPARED:]
     starts = np.r_[True, (data.terminated | data.truncated)[:-1]]
-    log = Log(x, changes - fits[0].mean(x), aims[-COMPARED:], starts[-COMPARED:])
+    log = Log(x, changes, aims[-COMPARED:], starts[-COMPARED:])
     visited = aims[np.r_[(aims[1:] != aims[:-1]).any(1), True]]
     for aim in visited[:: 1 + len(visited) // VISITED]:
         core.agenda.visited[core.info["moves"] % VISITED] = aim
         core.info["moves"] += 1
     visited = np.vstack([core.agenda.visited[: core.info["moves"]], aims[-1]])
     supervisor.brief.sizes[:] = 0.5 * np.ptp(wrap_columns(data.obs - aims, layout.periods), axis=0)
-    rows, seed = x[:: 1 + len(x) // 1024], int(core.port.rng[0]) >> 1
+    rows, seed = np.c_[x, changes][:: 1 + len(x) // 2048], int(core.port.rng[0]) >> 1
     return finish(guarded(design.design_learned(supervisor.task, fits, visited, rows, 0, seed, log, DRAWS)))
+
+
+def _widened(ratios: Array) -> Array:
+    """The draws' ratios, with the error of a replay that is linear and has one rate for the load."""
+    errors = np.array([NormalDist().inv_cdf(share) for share in np.arange(0.01, 1.0, 0.02)])
+    return np.outer(ratios, np.exp(errors * (UNSEEN[0] + UNSEEN[1] * abs(np.log(np.median(ratios)))))).ravel()
 
 
 def _held_out(model: KernelModel, data: Transitions) -> Array:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.learners.dhp import changes, design, loads
+from onlinekrl.kernels.periodic import wrap_columns
+from onlinekrl.learners.dhp import changes, design, loads, trust
 from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
 from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
 from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
@@ -39,8 +40,8 @@ class Supervisor:
 
     def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
-        job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0, "with_kernel": False}
-        info = record(**job, verdict=NO_MODEL, level=0, failures=0, fell=False, since=0)
+        job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0}
+        info = record(**job, verdict=NO_MODEL, level=0, failures=0, fell=False, stale=False, since=0)
         copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
         self.brief = Brief(
             info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
@@ -112,18 +113,19 @@ class Supervisor:
         else:
             before = model.posterior
             if model.work():
-                is_new = model.posterior is not before
+                is_new, is_settled = model.posterior is not before, info["has_policy"] and not info["doubted"]
+                self.brief.info["stale"] &= not is_new
                 self.watch_by(model.posterior)
-                is_settled = info["has_policy"] and not info["doubted"]
-                if not is_settled or (is_new and model.core.store.info["count"] >= info["inherited"]):
-                    self.prepare(with_kernel=is_new)
+                is_worth = (is_new or not info["curved"]) and model.core.store.info["count"] >= info["inherited"]
+                if is_worth or not is_settled:
+                    self.prepare()
 
-    def prepare(self, with_kernel: bool = True) -> None:
+    def prepare(self) -> None:
         """Write the brief of a design, which the next steps carry out."""
         core, brief, moves = self.core, self.brief, int(self.core.info["moves"])
         seen, steps, axes = int(core.scratch.store.info["seen"]), core.port.info["steps"], core.dictionary.scale.axes
         brief.info["rows"], brief.info["moves"] = core.scratch.store.info["count"], min(moves, VISITED)
-        brief.info["seed"], brief.info["with_kernel"] = int(core.port.rng[0]) >> 1, with_kernel
+        brief.info["seed"] = int(core.port.rng[0]) >> 1
         brief.visited[:] = np.vstack([np.roll(core.agenda.visited, -moves, 0), core.agenda.aim])
         brief.history[:], brief.linearized[:] = np.roll(core.agenda.history, -seen, 0), core.scratch.linearized
         brief.sizes[:] = 0.5 * (axes["high"] - axes["low"]).clip(0.0)
@@ -147,24 +149,23 @@ class Supervisor:
 
     def _from_stream(self, model: Stream) -> Work[Design]:
         brief, store, n, size = self.brief, model.core.store, self.layout.n_inputs, self.layout.size
-        fits, count, log = self.fits(bool(brief.info["with_kernel"])), int(brief.info["rows"]), None
+        fits, count, log = self.fits(), int(brief.info["rows"]), None
         yield 100.0
-        rows = stores.read(store, np.arange(0, count, 1 + count // 256))[:, :size]
+        rows = stores.read(store, np.arange(0, count, 1 + count // 512))[:, :-1]
         if self.core.info["standby"] != NOBODY and not self.core.info["has_policy"]:
-            yield 100.0 + 3.0 * fits[0].n_centers
+            yield 100.0
             last = stores.read(store, np.arange(max(count - HISTORY, 0), count))
             last = last[last[:, -1] > last[-1, -1] - HISTORY]
             history = brief.history[(last[:, -1] - last[-1, -1] - 1).astype(int)]
-            residuals = last[:, size:-1] - fits[0].mean(last[:, :size])
-            log = Log(last[:, :size], residuals, history[:, :n], history[:, n] != 0.0)
+            log = Log(last[:, :size], last[:, size:-1], history[:, :n], history[:, n] != 0.0)
         visited, seed = brief.visited[-1 - brief.info["moves"] :], int(brief.info["seed"])
         return (yield from design.design_learned(self.task, fits, visited, rows, self._first_level(), seed, log))
 
-    def fits(self, with_kernel: bool = True) -> list[Posterior]:
-        """The model's fits, the best first."""
+    def fits(self) -> list[Posterior]:
+        """The model's fits, the best first. A kernel part from before a change is left out."""
         assert self.model is not None and self.model.posterior is not None and self.model.affine is not None
         best, affine = self.model.posterior, self.model.affine
-        return [best, affine] if with_kernel and best is not affine else [affine]
+        return [best, affine] if best is not affine and not self.brief.info["stale"] else [affine]
 
     def _first_level(self) -> int:
         return max(int(self.brief.info["level"]) - 1, 0) if self.core.info["has_policy"] else 0
@@ -200,13 +201,32 @@ class Supervisor:
         if not found.tables:
             return
         install(core.law, found.tables, found.has_past)
+        if len(found.tables) > 1:  # The kernels are over the error, so they would mix what each set point needs.
+            core.critic.weights[:] = core.actor[:] = 0.0
         core.watch.info["linked"], core.watch.info["span"] = False, max(2 * found.horizon, 32)
         self.brief.info["level"] = found.level
-        if self.model is not None and found.fit is not None:
-            core.info["curved"], store, size = found.is_curved, self.model.core.store, self.layout.size
-            last = stores.read(store, np.arange(max(store.info["count"] - RECENT, 0), store.info["count"]))
-            loads.reseat(core.loads, last[:, size:-1] - found.fit.mean(last[:, :size]), found.fit.load)
+        if found.fit is not None:
+            core.info["curved"] = found.is_curved
         core.law.reach[:] = np.divide(core.info["curved"], design.REACH * sizes, where=sizes > 0.0, out=0.0 * sizes)
+        if found.fit is not None:
+            self._reseat(found.tables, found.has_past, found.fit)
+
+    def _reseat(self, tables: list[Tables], uses_past: bool, fit: Posterior) -> None:
+        """Estimate the load anew, from what new tables leave unexplained of the latest steps."""
+        core, layout, (x, changed) = self.core, self.layout, self._latest(RECENT)
+        anchors, n = np.array([each.anchor for each in tables]), layout.n_inputs
+        point = trust.nearest(anchors, core.agenda.aim[None], core.law.metric, layout.periods)[0][0]
+        plant = tabled_plant(layout, tables[point], uses_past)
+        away = (x - layout.rest(plant.reading, plant.action))[:, plant.used]
+        wrap_columns(away[:, :n], layout.periods)
+        closeness = (1.0 + away[:, :n] ** 2 @ (core.law.reach * (core.law.metric > 0.0)) ** 2) ** -2.0
+        loads.reseat(core.loads, changed - plant.drift - away @ plant.jacobian.T, closeness, fit.load)
+
+    def _latest(self, steps: int) -> tuple[Array, Array]:
+        """The regressors and the changes of the latest steps recorded."""
+        store, size = self.core.scratch.store, self.layout.size
+        rows = stores.read(store, np.arange(max(store.info["count"] - steps, 0), store.info["count"]))
+        return rows[:, :size], rows[:, size:-1]
 
     def watch_by(self, fit: Posterior | None) -> None:
         """Measure errors against this fit's noise. Rounding is far below the floor that is added."""
@@ -216,16 +236,26 @@ class Supervisor:
         watch.info["linked"] = False
 
     def _alarm(self, steps: int) -> None:
-        """The latest `steps` are of another plant."""
+        """The latest `steps` are of another plant, unless a kernel fit says that it had never seen their like."""
         assert self.model is not None
-        core, brief = self.core, self.brief.info
+        core, brief, fit = self.core, self.brief.info, self.fits()[0]
+        if fit.n_centers:
+            x, changed = self._latest(min(steps, RECENT // 2))
+            if ((changed - fit.mean(x)).var(0) <= changes.SURE * (fit.std(x) ** 2).mean(0) + 4.0 * fit.noise**2).all():
+                changes.excuse(core.watch)
+                return
         self.cancel()
         self.model.forget(steps)
         core.watch.info["changes"] += 1
         changes.restart(core.watch)
-        core.visits[:], core.probe.info["age"], core.probe.info["left"] = 0.0, 0, 0
-        brief["verdict"], brief["since"], brief["failures"], core.info["inherited"] = CHANGED, core.port.info["steps"], 0, 0
-        core.info["doubted"] = True
+        core.visits[:] = core.probe.wave[:] = core.probe.info["age"] = core.probe.info["left"] = 0
+        brief["verdict"], brief["since"], brief["failures"], core.info["inherited"] = (
+            CHANGED,
+            core.port.info["steps"],
+            0,
+            0,
+        )
+        core.info["doubted"] = brief["stale"] = True
         if core.info["standby"] != NOBODY:
             self._step_down()
 
