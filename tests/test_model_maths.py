@@ -8,7 +8,8 @@ from scipy import linalg, signal
 
 import onlinekrl as krl
 from onlinekrl.models import surface
-from onlinekrl.models.evidence import RATES, Choices, Regression
+from onlinekrl.models.choices import RATES, Choices
+from onlinekrl.models.evidence import Regression
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.metric import place
 from onlinekrl.models.posterior import GAUSSIAN

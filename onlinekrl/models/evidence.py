@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinekrl.models.choices import COUNTS, RATE_OF_JUMPS, RATES, Choices
 from onlinekrl.models.memory import Layout
-from onlinekrl.models.posterior import Bumps, Settings
-from onlinekrl.models.priors import DECAYS, prior_roots
+from onlinekrl.models.posterior import Bumps
+from onlinekrl.models.priors import prior_roots
 from onlinekrl.models.samples import GROSS, Samples, Sums, add_up
 from onlinekrl.models.slices import Work
 from onlinekrl.native.memory import Array
 
-RATES = (0.0, 0.003, 0.03, 0.15, 0.5)
 NEGLIGIBLE = 1e-4  # A misfit under this share of the change's variance earns no further structure.
 SURE = 6.0  # The fall in cost that further structure must bring: odds of 20 to 1.
 _LEAST_SCALE, _MODEST_SCALE, _MOST_SCALE = -9.0, 3.0, 27.0
@@ -32,28 +32,6 @@ _JITTER = 1e-13
 _EXACT = 1e-8  # A misfit under this share of the change's variance is only rounding.
 _SETTLED = 0.3  # A smaller fall in cost ends a search.
 _MOST_ROUNDS = 12
-
-
-class Choices(NamedTuple):
-    """The discrete settings, as indices."""
-
-    past: int = 0
-    rate: int = 0
-    jumps: int = 0
-    action_decay: int = 5
-    change_decay: int = 2
-    action_rough: int = 0
-    change_rough: int = 0
-
-
-_COUNTS = Choices(2, len(RATES), 2, len(DECAYS), len(DECAYS), 2, 2)
-
-
-def first_settings(layout: Layout) -> Settings:
-    """Where the first search starts."""
-    blocks = 2 * (layout.n_inputs + layout.n_actuators) + 1
-    choices = np.tile(Choices(), (layout.n_inputs, 1))
-    return Settings(np.zeros((layout.n_inputs, blocks)), choices, np.zeros(layout.n_actuators))
 
 
 @functools.cache
@@ -207,7 +185,7 @@ class Regression:
 
     def _tune_choice(self, output: int, best: Solution, name: str) -> Work[Solution]:
         start = getattr(best.choices, name)
-        for onward in (range(start + 1, getattr(_COUNTS, name)), range(start - 1, -1, -1)):
+        for onward in (range(start + 1, getattr(COUNTS, name)), range(start - 1, -1, -1)):
             for value in onward:
                 trial = yield from self.solve(output, best.choices._replace(**{name: value}), best.scales)
                 if not self.worth(trial) < self.worth(best):
@@ -232,7 +210,7 @@ class Regression:
             if found != (usual := Choices(*found[:3])):
                 yield usual
             if self._has_gross and not found.jumps:
-                yield Choices(past=1, rate=RATES.index(0.15), jumps=1)
+                yield Choices(past=1, rate=RATES.index(RATE_OF_JUMPS), jumps=1)
 
     def choose(self, output: int, choices: Choices, scales: Array) -> Work[Solution]:
         """The best solution for one reading. The past must earn its place."""

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.models import prelude
-from onlinekrl.models.evidence import NEGLIGIBLE, RATES, SURE, Choices, Regression, Solution
+from onlinekrl.models.choices import RATE_OF_JUMPS, RATES, Choices
+from onlinekrl.models.evidence import NEGLIGIBLE, SURE, Regression, Solution
 from onlinekrl.models.memory import Layout
 from onlinekrl.models.posterior import Bumps, Posterior, Settings, no_bumps
 from onlinekrl.models.samples import LoadFilter, Samples, feature_cost
@@ -17,7 +18,6 @@ from onlinekrl.native.memory import Array
 
 _REWEIGHINGS = 3
 _FEWEST_FOR_TAILS = 32  # Rows. With fewer, weights could explain away whatever the fit lacks.
-_RATE_OF_JUMPS = 0.15  # At which later users should follow a load that jumps.
 _SKETCH = 16  # Random directions by which the information in a row is measured.
 
 
@@ -84,7 +84,7 @@ def conclude(solved: Solved) -> Work[tuple[Posterior, Array]]:
         roots[i, 0, 0] = noise[i] / math.sqrt(regression.rows + 1)
     unit = samples.unit
     past, rate, jumps = settings.choices.T[:3]
-    rates, uses_past = np.maximum(np.array(RATES)[rate], _RATE_OF_JUMPS * jumps), past > 0
+    rates, uses_past = np.maximum(np.array(RATES)[rate], RATE_OF_JUMPS * jumps), past > 0
     uses_past |= regression.bumps.metric[regression.layout.past].any()
     wander = np.zeros(count)
     fitted = weights * unit[:, None], roots, noise, newest * unit, wander, rates, uses_past, len(samples.points)

@@ -9,7 +9,8 @@ from onlinekrl import checks
 from onlinekrl.kernels.expansion import new_axes
 from onlinekrl.models import paths
 from onlinekrl.models import store as stores
-from onlinekrl.models.evidence import first_settings, lapack
+from onlinekrl.models.choices import first_settings
+from onlinekrl.models.evidence import lapack
 from onlinekrl.models.fitting import fit_affine, rank_pages
 from onlinekrl.models.memory import Layout, Memory, new_memory
 from onlinekrl.models.metric import FEWEST_ROWS, QUICK, THOROUGH, fit_kernels
