@@ -90,7 +90,7 @@ def conclude(solved: Solved) -> Work[tuple[Posterior, Array]]:
     fitted = weights * unit[:, None], roots, noise, newest * unit, wander, rates, uses_past, len(samples.points)
     posterior = Posterior(samples.axes, regression.bumps, settings, *fitted)
     raw, errors = yield from residuals(samples, posterior)
-    for i in np.flatnonzero(jumps):  # The usual level of a load that jumps is its median, not its mean.
+    for i in np.flatnonzero(jumps).tolist():  # The usual level of a load that jumps is its median, not its mean.
         yield 40.0 + len(raw) / 50
         usual = np.median(raw[:, i])
         raw[:, i] -= usual

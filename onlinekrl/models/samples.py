@@ -1,7 +1,8 @@
 """The rows of one refit, in standard units, and their sums of products once the load is taken out.
 
-The load is a random walk added to the change, which may also jump wherever an error was gross. Its Kalman filter is linear, so it can be run on the regressors and the
-changes alike, before the weights are known. Least squares on the innovations is then the exact generalised regression.
+The load is a random walk added to the change, which may also jump wherever an error was gross. Its Kalman filter is
+linear, so it can be run on the regressors and the changes alike, before the weights are known. Least squares on the
+innovations is then the exact generalised regression.
 """
 
 import math
