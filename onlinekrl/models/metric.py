@@ -24,6 +24,7 @@ _FLOOR = 1e-8  # A misfit under this share of the change's variance earns nothin
 _INDEPENDENT = 1e-6  # The ALD threshold.
 _SPREAD = 0.25  # The variance of the rows, in squared widths, under a first metric.
 _UNUSED = 0.15  # How much, at first, a stage counts that the affine fit does not use.
+_CHARGE = 2.0  # Akaike's, for one fitted number.
 _POWER = 0.5
 _ZOOM = 1.4
 _EARNED = 0.15  # The share of the free-run error that a new kernel part must remove. Half of that keeps one.
@@ -45,8 +46,14 @@ def _sees_past(trial: Solved) -> bool:
     return bool(trial.regression.bumps.metric[trial.regression.layout.past].any())
 
 
+def _uncharged(trial: Solved) -> float:
+    return sum(trial.regression.worth(one, _FLOOR) for one in trial.solutions)
+
+
 def _cost(trial: Solved) -> float:
-    return sum(trial.regression.worth(one, _FLOOR) for one in trial.solutions) + SURE * _sees_past(trial)
+    """The evidence does not see that the metric was fitted too, so each stage of memory in it is charged for."""
+    past = trial.regression.layout.past
+    return _uncharged(trial) + _CHARGE * (past.stop - past.start) * _sees_past(trial)
 
 
 def _spaced(count: int, most: int) -> Array:
@@ -163,8 +170,8 @@ def _scout(search: _Search, affine: Posterior) -> Work[Solved | None]:
     plain = yield from search.try_bumps(affine.bumps, affine.settings, freely=False)
     best = yield from search.afresh(False, affine.settings)
     if affine.has_past:
-        best = min(best, (yield from search.afresh(True, affine.settings)), key=_cost)
-    if _cost(best) > _cost(plain) - SURE:
+        best = min(best, (yield from search.afresh(True, affine.settings)), key=_uncharged)
+    if _uncharged(best) > _cost(plain) - SURE:
         return None
     if any(
         one.choices.rate or one.choices.jumps for one in best.solutions
