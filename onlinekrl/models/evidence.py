@@ -11,48 +11,27 @@ Scales move by MacKay's fixed point. The other settings, the `Choices`, move by 
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from onlinekrl.models.choices import COUNTS, RATE_OF_JUMPS, RATES, Choices
 from onlinekrl.models.memory import Layout
-from onlinekrl.models.posterior import Bumps, Settings
-from onlinekrl.models.priors import DECAYS, prior_roots
+from onlinekrl.models.posterior import Bumps
+from onlinekrl.models.priors import prior_roots
 from onlinekrl.models.samples import GROSS, Samples, Sums, add_up
 from onlinekrl.models.slices import Work
 from onlinekrl.native.memory import Array
 
-RATES = (0.0, 0.003, 0.03, 0.15, 0.5)
 NEGLIGIBLE = 1e-4  # A misfit under this share of the change's variance earns no further structure.
 SURE = 6.0  # The fall in cost that further structure must bring: odds of 20 to 1.
-_LEAST_SCALE, _MOST_SCALE = -9.0, 27.0
+_LEAST_SCALE, _MODEST_SCALE, _MOST_SCALE = -9.0, 3.0, 27.0
 _DOUBT = 0.05  # Times a negative scale squared, it is added to the cost, so that few rows never prove a block idle.
 _JITTER = 1e-13
 _EXACT = 1e-8  # A misfit under this share of the change's variance is only rounding.
 _SETTLED = 0.3  # A smaller fall in cost ends a search.
 _MOST_ROUNDS = 12
-
-
-class Choices(NamedTuple):
-    """The discrete settings, as indices."""
-
-    past: int = 0
-    rate: int = 0
-    jumps: int = 0
-    action_decay: int = 5
-    change_decay: int = 2
-    action_rough: int = 0
-    change_rough: int = 0
-
-
-_COUNTS = Choices(2, len(RATES), 2, len(DECAYS), len(DECAYS), 2, 2)
-
-
-def first_settings(layout: Layout) -> Settings:
-    """Where the first search starts."""
-    blocks = 2 * (layout.n_inputs + layout.n_actuators) + 1
-    choices = np.tile(Choices(), (layout.n_inputs, 1))
-    return Settings(np.zeros((layout.n_inputs, blocks)), choices, np.zeros(layout.n_actuators))
 
 
 @functools.cache
@@ -206,7 +185,7 @@ class Regression:
 
     def _tune_choice(self, output: int, best: Solution, name: str) -> Work[Solution]:
         start = getattr(best.choices, name)
-        for onward in (range(start + 1, getattr(_COUNTS, name)), range(start - 1, -1, -1)):
+        for onward in (range(start + 1, getattr(COUNTS, name)), range(start - 1, -1, -1)):
             for value in onward:
                 trial = yield from self.solve(output, best.choices._replace(**{name: value}), best.scales)
                 if not self.worth(trial) < self.worth(best):
@@ -225,6 +204,14 @@ class Regression:
             + SURE * solution.choices.jumps
         )
 
+    def _other_starts(self, found: Choices) -> Iterator[Choices]:
+        """Ways out of two dead ends: decays that early rows chose, and a memory that mimics a jumping load."""
+        if not len(self._kernels):
+            if found != (usual := Choices(*found[:3])):
+                yield usual
+            if self._has_gross and not found.jumps:
+                yield Choices(past=1, rate=RATES.index(RATE_OF_JUMPS), jumps=1)
+
     def choose(self, output: int, choices: Choices, scales: Array) -> Work[Solution]:
         """The best solution for one reading. The past must earn its place."""
         # From few rows, a search could miss that the plant is exactly linear.
@@ -237,8 +224,8 @@ class Regression:
         if plain.misfit < NEGLIGIBLE * self.rows:
             return plain
         full = yield from self.tune(output, choices._replace(past=1), scales, Choices._fields[1:])
-        if full.choices[3:] != Choices()[3:] and not len(self._kernels):  # Early rows may have led to a dead end.
-            fresh = yield from self.tune(output, Choices(*full.choices[:3]), np.minimum(full.scales, 3.0))
+        for start in self._other_starts(full.choices):
+            fresh = yield from self.tune(output, start, np.minimum(full.scales, _MODEST_SCALE))
             if fresh.cost < full.cost:
                 full = yield from self.tune(output, fresh.choices, fresh.scales, Choices._fields[1:])
         return full if self.worth(full) < self.worth(plain) - SURE else plain
