@@ -103,26 +103,14 @@ def test_a_bad_destination_is_named(agent, tmp_path):
 
 
 FOLDER = Path(__file__).parent / "checkpoints"
-OLD_DHP, OLD_DYNA = FOLDER / "1" / "dhp.krl", FOLDER / "1" / "dyna.krl"
+OLD_DYNA = FOLDER / "1" / "dyna.krl"
+FILES = [file for file in sorted(FOLDER.glob("*/*.krl")) if "dhp" not in file.name]  # See test_dhp_migration.py.
 
 
-def in_old_form(arrays):
-    """A DHP learner's arrays as version 1 held them."""
-    m, n = arrays["affine.feedforward"].shape
-    old = {name: array for name, array in arrays.items() if not name.startswith(("model.delay.", "model.pool."))}
-    late = range(1 + n + m, 1 + n + 2 * m)
-    for name in ("peaks", "fit.prior", "fit.gain", "fit.weights", "fit.covariance"):
-        old[f"model.{name}"] = np.delete(old[f"model.{name}"], late, axis=-1)
-    old["model.fit.covariance"] = np.delete(old["model.fit.covariance"], late, axis=0)
-    drift = {name: old.pop(f"affine.drift.{name}") for name in ("info", "mean", "center", "smoothed")}
-    info = {name: old["affine.info"][name] for name in ("tracking", "trust")} | {"drift_mass": drift["info"]["mass"]}
-    return old | {"affine.drift": drift["mean"], "affine.info": info}
-
-
-@pytest.mark.parametrize("file", sorted(FOLDER.glob("*/*.krl")), ids=lambda file: f"{file.parent.name}-{file.stem}")
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}-{file.stem}")
 def test_a_file_of_each_released_version_opens_whole_and_learns_on(file):
     agent, stored = krl.load(file), checkpoint.read(file).arrays
-    arrays = in_old_form(agent._arrays()) if file == OLD_DHP else agent._arrays()
+    arrays = agent._arrays()
     if isinstance(agent, krl.KernelDyna):
         terminals = arrays.pop("experience.terminals").swapaxes(1, 2).reshape(64, -1)
         ended = arrays["experience.ends.info"]["terminated"]
@@ -152,7 +140,7 @@ def test_an_old_dyna_keeps_its_planner_as_the_policy_until_that_is_champion():
 
 
 @pytest.mark.parametrize(
-    ("file", "names"), [(OLD_DHP, ""), (OLD_DYNA, ("info", "ending", "experience", "planner.info"))]
+    ("file", "names"), [(OLD_DYNA, ("info", "ending", "experience", "planner.info"))]
 )
 def test_damage_to_an_old_file_is_not_migrated_away(tmp_path, file, names):
     snapshot, path = checkpoint.read(file), tmp_path / "agent"

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 import onlinekrl as krl
 from onlinekrl import jit
 from onlinekrl.agent.base import Controller, Learner
+from onlinekrl.learners.dhp.learner import REMEMBERED
 
 HERE = np.array([0.3, -0.2])
 valued = pytest.mark.parametrize("case", [case for case in CASES if case.learns_values], ids=str)
@@ -235,11 +236,12 @@ def test_a_frozen_agent_acts_greedily_and_does_not_change(case):
     agent, obs = trained(case), stream(40, seed=1)[0] * 3
     agent.learning = False
     agent.start(obs[0])
+    memory = (*REMEMBERED, "model.memory.") if isinstance(agent, krl.TrueOnlineDHP) else ()
     before = fingerprint(agent)
     for x in obs:
         action = agent.step(x, 1.0)
         assert action is None or np.array_equal(action, agent.act(x))
-    assert fingerprint(agent) == before
+    assert all(array == before[name] for name, array in fingerprint(agent).items() if not name.startswith(memory))
     agent.learning = True
     agent.step(HERE, 1e6)  # This reward followed a frozen action.
     assert agent.n_steps == case.steps

@@ -70,6 +70,11 @@ def test_it_finds_the_riccati_solution_in_any_units(given, seed):
     assert trials.riccati_error(seed, given, 5000) < 0.02
 
 
+@either_model
+def test_process_noise_is_averaged_out(given):
+    assert np.median([trials.riccati_error(seed, given, 20_000, 0.02) for seed in range(5)]) < 0.01
+
+
 def test_episodes_that_mostly_fail_do_not_make_the_kernels_diverge():
     # Barely controllable: its best paths run far beyond the state limit.
     assert trials.riccati_error(1005, False, 40_000) < 0.02
@@ -129,9 +134,9 @@ def test_a_starting_gain_is_in_control_until_the_plant_is_known():
     for seed in range(5):
         rig = trials.Rig(plant, krl.plants.CART_POLE_COST, False, seed, gain=gain)
         assert_allclose(rig.agent.act(STATES / 10), -STATES / 10 @ gain.T)
-        assert len(rig.run(20)) == 20
+        assert len(rig.run(10)) == 10
         assert_array_equal(rig.agent.gain, gain)
-        assert len(rig.run(3000)) == 2980
+        assert len(rig.run(3000)) == 2990
     cost = krl.plants.CART_POLE_COST
     best = trials.lqr(*plant_jacobians(plant, [0, 0], [0]), np.diag(cost.Q), cost.R * np.eye(1), 0.99)[1]
     assert_allclose(rig.agent.gain, best, rtol=0.15)

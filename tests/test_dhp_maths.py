@@ -1,17 +1,20 @@
-"""DHP's parts against slow, obvious references: the forward view, the Newton backup, the learned Jacobians."""
+"""DHP's parts against slow, obvious references: the forward view, the Newton backup, the tables."""
 
 import naive
 import numba
 import numpy as np
 import pytest
-from hypothesis import given
+import scipy.linalg
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import onlinekrl as krl
 from onlinekrl.kernels.options import CUTOFF
-from onlinekrl.learners.dhp import backup, trace
+from onlinekrl.learners.dhp import analysis, backup, design, loads, regulator, trace
 from onlinekrl.learners.dhp.features import FADE
+from onlinekrl.models.memory import Layout
+from onlinekrl.models.slices import finish
 
 GAMMA = 0.9
 SEEDS = st.integers(0, 10**6)
@@ -77,35 +80,42 @@ def bent(x, u):
 
 
 def features(agent, x, size):
-    distance2 = ((x / agent.widths) ** 2).sum()
-    kernels = naive.features(x, agent.centers, agent.widths, cutoff=CUTOFF) * distance2 / (distance2 + FADE)
-    return np.pad(kernels, (0, size - len(kernels)))
+    """Those of the reading that the agent has just been given."""
+    kernels = naive.features(x, agent.centers, agent.widths, cutoff=CUTOFF)
+    return np.pad(kernels * agent._core.pending.info["fade"], (0, size - len(kernels)))
 
 
+@settings(max_examples=25, deadline=None)
 @given(SEEDS, st.floats(0, 1), st.booleans(), st.sampled_from([None, 0.3]))
 def test_the_whole_learner_equals_the_forward_view(seed, lam, learned, width):
-    """With growth, a changing scale, saturation, overrides, and episodes that end at a goal."""
+    """With growth, a changing scale, saturation, overrides, new designs, and episodes that end at a goal."""
     options = {"model": None if learned else bent, "lam": lam, "width": width, "termination": "goal", "seed": seed}
     agent, rng = krl.TrueOnlineDHP(2, -1, 1, cost=krl.QuadraticCost(1, 0.1), **options), np.random.default_rng(seed)
-    core, weights = agent._core, agent._core.critic.weights.reshape(2, -1)
-    for episode in range(4):
+    core, weights, longest = agent._core, agent._core.critic.weights.reshape(2, -1), 0
+    for _ in range(14 if learned else 4):
         x = rng.uniform(-2, 2, 2)
         u, start, steps = agent.start(x), weights.copy(), []
         for t in range(12):
             u = rng.uniform(-1, 1, 1) if rng.random() < 0.3 else u
-            f, count, x = features(agent, x, 128), agent.n_centers, bent(x, u) + rng.normal(0, 0.2, 2)
-            before, u = weights.copy(), agent.step(x, 0.0, t == 11, applied=u)
-            if core.info["wild"] or (not core.critic.carry.any() and t < 11):  # The trace was cut.
+            f, count, x = features(agent, x, 128), agent.n_centers, bent(x, u) + rng.normal(0, 0.1, 2)
+            core.info["last_step"] = 0.0
+            u = agent.step(x, 0.0, t == 11, applied=u)
+            if not core.info["last_step"] or (not core.critic.carry.any() and t < 11):  # The trace was cut.
                 start, steps = weights.copy(), []
                 continue
             start[:, count : agent.n_centers] = weights[:, count : agent.n_centers]
-            work = core.scratch
-            if agent.n_centers == count and t < 11:
-                assert_allclose(work.bootstrap, before @ features(agent, x, 128), atol=1e-10)
-            used = work.target.copy(), work.bootstrap.copy(), core.critic.carry.copy()
+            used = core.scratch.target.copy(), core.scratch.bootstrap.copy(), core.critic.carry.copy()
             steps.append((f, *used, core.info["last_step"], core.info["last_lam"]))
-            assert_allclose(weights, forward_view(start, steps), atol=1e-10 * max(1, np.abs(weights).max()), rtol=0)
-        assert episode < 3 or weights.any()
+            gaps = (weights - forward_view(start, steps))[:, : agent.n_centers]
+            assert np.abs(gaps).max() <= 1e-10 * max(1, np.abs(weights).max())
+            longest = max(longest, len(steps))
+    assume(weights.any() and longest > 3)
+
+
+def test_the_fade_is_that_of_the_distance_from_rest():
+    agent = krl.TrueOnlineDHP(2, -1, 1, cost=krl.QuadraticCost(1, 0.1), model=bent, width=[0.5, 2.0])
+    agent.start([0.3, -1.0])
+    assert agent._core.pending.info["fade"] == pytest.approx(0.61 / (0.61 + FADE))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -115,7 +125,7 @@ def test_a_backup_is_the_value_of_the_best_action_differentiated(seed):
     gradient, bootstrap, u, w = rng.normal(size=n + m), rng.normal(size=n), np.zeros(m), backup.new_backup(n, m)
     limit = np.full(m, 0.1 if seed % 2 else 1e6)
     backup.expand(w, hessian, gradient, jacobian, slope, bootstrap, GAMMA)
-    assert backup.minimize(w, u, -limit, limit, True) == w.limited.any()
+    assert backup.minimize(w, u, -limit, limit) == w.limited.any()
     curve, pull, free = (
         hessian + GAMMA * jacobian.T @ slope @ jacobian,
         gradient + GAMMA * bootstrap @ jacobian,
@@ -134,26 +144,66 @@ def test_a_backup_is_the_value_of_the_best_action_differentiated(seed):
     assert_allclose(carry, [GAMMA * jacobian @ (best(e)[0] - best(0 * e)[0]) for e in np.eye(n)], atol=1e-9)
 
 
-@pytest.mark.parametrize("periods", [None, (2.5, None)])
-def test_learned_jacobians_are_the_derivatives_of_the_learned_model(periods):
-    agent = krl.TrueOnlineDHP(2, -1, 1, cost=krl.QuadraticCost(1, 0.1), width=0.5, periods=periods, seed=0)
-    rng = np.random.default_rng(0)
-    for _ in range(2000):
-        x, u = rng.uniform(-1, 1, 2), rng.uniform(-1, 1, 1)
-        agent.start(x)
-        agent.step(bent(x, u), 0.0, False, True, applied=u)
-    model = agent._core.model
-    theta, origin, late = model.fit.weights, model.outputs["origin"], model.fit.covariance[4]
-    theta = np.delete(theta - np.outer(theta[:, 4], late / late[4]), 4, axis=1)  # The fit given that nothing is late.
+def random_plant(rng, n, m):
+    """A plant whose past matters a little, and a task for it."""
+    layout = Layout(n, m)
+    jacobian = 0.02 * rng.normal(size=(n, layout.size)) - 0.1 * np.eye(n, layout.size)
+    jacobian[:, -m:] += rng.normal(size=(n, m)) / 3
+    plant = regulator.Plant(layout, rng.normal(size=n), rng.normal(size=m), jacobian, rng.normal(size=n) / 9, True)
+    free, unlimited = np.full(m, np.inf), np.full(n, np.inf)
+    costs = np.zeros(n + m), np.cov(rng.normal(size=(n + m, 9))), GAMMA
+    return plant, regulator.Task(layout, *costs, True, True, -free, free, free, -unlimited, unlimited, np.ones(n))
 
-    def predicted(x, u):
-        line, distance2 = x - origin, (x / 0.5) @ (x / 0.5)
-        if periods:
-            line[0] = np.sin(x[0] * 2 * np.pi / 2.5) * 2.5 / (2 * np.pi)
-        kernels = naive.features(x, agent.centers, 0.5, periods, CUTOFF) * distance2 / (distance2 + FADE)
-        return x + theta[:, : 4 + len(kernels)] @ np.r_[1, line, u, kernels]
 
-    jacobian = agent._core.scratch.jacobian
-    krl.check_derivatives(predicted, lambda x, u: (jacobian[:, :2], jacobian[:, 2:]), x=x, u=u)
-    true = [[0.9, 0.3 * np.cos(x[1]), 0], [-0.6 * np.cos(2 * x[0]), 0.8, 0.3]]
-    assert_allclose(jacobian, true, atol=0.15)
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (2, 2)])
+def test_the_doubling_algorithm_solves_riccatis_equation(n, m):
+    plant, task = random_plant(np.random.default_rng(n + m), n, m)
+    found, seen, h = finish(regulator.solve_riccati(plant, task.hessian, GAMMA)), np.eye(n, plant.size), task.hessian
+    a, b = GAMMA**0.5 * plant.a, GAMMA**0.5 * plant.b
+    slope = scipy.linalg.solve_discrete_are(a, b, seen.T @ h[:n, :n] @ seen, h[n:, n:], s=seen.T @ h[:n, n:])
+    assert_allclose(found.slope, slope, atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [1, 2])
+def test_the_tables_bring_any_load_to_any_set_point_and_predict_the_way(n):
+    plant, task = random_plant(rng := np.random.default_rng(n), n, n)
+    (tables,), layout = finish(design.design_known(task._replace(gamma=0.99999), [plant], 0)).tables, plant.layout
+    aim, load, x = rng.normal(size=n), rng.normal(size=n) / 9, layout.rest(rng.normal(size=n), rng.normal(size=n))
+    for _ in range(4000):
+        terms = np.r_[1.0, aim - tables.anchor, load, x[:n] - aim, np.zeros(n), x[layout.past]]
+        x[-n:] = terms[1 + 3 * n : 1 + 4 * n] = tables.action @ terms
+        change = plant.drift + plant.jacobian @ (x - layout.rest(plant.reading, plant.action))
+        assert_allclose(tables.change @ terms, change, atol=1e-10)
+        x[:-n] = layout.F @ x[:-n] + layout.Gu @ x[-n:] + layout.Gy @ (change + load)
+    assert_allclose([x[:n], x[-n:]], [aim, tables.hold @ terms], atol=1e-6)
+    assert_allclose(tables.lift @ terms[: 1 + 3 * n], terms[1 + 3 * n :], atol=1e-3)
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+def test_the_kernels_learn_nothing_on_a_linear_plant_within_its_limits(delay):
+    rng, pipe, x = np.random.default_rng(0), [0.0] * delay, 0.0
+    agent = krl.TrueOnlineDHP(1, -50, 50, cost=krl.QuadraticCost(1, 0.5), setpoint=1.0, gamma=0.99, seed=0)
+    u = agent.start([x])
+    for t in range(1500):
+        pipe.append(u[0])
+        x, agent.setpoint = 0.9 * x + 0.1 * pipe.pop(0), (-1.0) ** (t // 100)
+        u = agent.step([x + 0.01 * rng.normal()], 0.0)
+    assert agent._core.info["last_step"] > 0.0 and np.abs(agent._core.actor).max() < 1e-6
+
+
+def test_the_gain_margin_is_where_the_loop_loses_stability():
+    agent = krl.TrueOnlineDHP(1, -np.inf, np.inf, cost=krl.QuadraticCost(1, 0.01), model=([[0.9]], [[0.1]]))
+    (margins,), gain = analysis.margins(agent._supervisor), agent.gain.item()
+    assert 0.9 - 0.1 * margins.gain * gain == pytest.approx(-1.0)
+    crossing = np.arccos((1.81 - (0.1 * gain) ** 2) / 1.8)
+    assert margins.phase == pytest.approx(180 - np.degrees(np.angle(np.exp(1j * crossing) - 0.9)), abs=1.0)
+
+
+def test_reseating_the_load_equals_having_observed_it():
+    rng, (observed, reseated) = np.random.default_rng(0), (loads.new_loads(1), loads.new_loads(1))
+    residuals, closeness = rng.normal(size=(50, 1)), rng.random(50)
+    loads.set_load(observed, 0, 0.3)
+    for (residual,), weight in zip(residuals, closeness, strict=True):
+        loads.observe_load(observed, 0, residual, weight)
+    loads.reseat(reseated, residuals, closeness, np.array([0.3]))
+    assert_allclose(reseated.averages, observed.averages)

@@ -10,12 +10,12 @@ from onlinekrl.native.callback import call_back
 from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array
 from onlinekrl.native.random import normal, uniform
-from onlinekrl.pid import pid_act, pid_follow, pid_track
+from onlinekrl.pid import ROUNDING, pid_act, pid_follow, pid_track
 
 CALM, DOUBTFUL = 0.09, 0.7  # The noise on a trusted policy, and on any other, costs about this squared of the cost.
 LEAST, MOST = 0.02, 0.15  # The shares of an action's range that the square wave may have.
 GROWTH = 40.0  # Steps in which a wave that is alone grows by `LEAST`.
-SEEN = 50.0  # It grows ten times more slowly once a reading has moved by so many times its noise.
+SEEN = 20.0  # It grows ten times more slowly once a reading has moved by so many times its noise.
 FOLLOWING = 0.05  # How fast a standby with no integral of its own follows an operator's action.
 
 
@@ -45,7 +45,7 @@ def standing(s: DHP, place: Place, action: Array) -> None:
 
 
 @outline
-def _run_standby(s: DHP, place: Place, obs: Array, known: bool, fresh: bool) -> None:
+def _run_standby(s: DHP, obs: Array, known: bool, fresh: bool) -> None:
     """Bring the standby up to date with this reading, and with the action in `scratch.u` if that is `known`."""
     standby, u, passed = s.standby, s.scratch.u, s.scratch.controller
     if s.info.standby == LOOPS:
@@ -58,14 +58,9 @@ def _run_standby(s: DHP, place: Place, obs: Array, known: bool, fresh: bool) -> 
         for j in range(len(u)):
             standby.bias[j] = passed[j]
     elif known and (s.law.info.tracking or s.info.standby != GAIN):
-        standing(s, place, passed)
-        for j in range(len(u)):
-            if fresh:
-                standby.bias[j] += u[j] - passed[j]
-            elif s.info.has_policy:
-                standby.bias[j] += FOLLOWING * (u[j] - passed[j])
-            else:
-                standby.bias[j] += FOLLOWING * (u[j] - s.actuator.last[j])
+        for j in range(len(u)):  # Its bias follows an action that is not its own.
+            if fresh or s.info.has_policy or abs(u[j] - s.actuator.last[j]) > ROUNDING * abs(u[j]):
+                standby.bias[j] += (1.0 if fresh else FOLLOWING) * (u[j] - standby.bias[j])
 
 
 @outline
@@ -114,7 +109,7 @@ def choose(s: DHP, obs: Array, known: bool, fresh: bool, explores: bool) -> None
     """Write the action for the pending place, which is the last one situated. See `_run_standby` for the flags."""
     info, place, actuator, action, u = s.info, s.pending, s.actuator, s.port.scratch.action, s.scratch.u
     if info.standby != NOBODY or explores or not info.has_policy:
-        _run_standby(s, place, obs, known, fresh)
+        _run_standby(s, obs, known, fresh)
     for j in range(len(action) if known else 0):
         actuator.last[j] = u[j]
     if info.has_policy:

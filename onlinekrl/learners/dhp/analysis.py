@@ -27,12 +27,12 @@ def gain(supervisor: Supervisor) -> Array:
     return -(action[:, :head] + action[:, head:] @ tables.lift[point])[:, columns(ERROR, n)]
 
 
-def impulse_response(plant: Plant, steps: int = RESPONSE) -> Array:
-    """The readings after an impulse of each action, as (steps, n, m). It ends early if they explode."""
-    states = [plant.b]
-    while len(states) < steps and np.abs(states[-1]).max() <= 1e6 * np.abs(plant.b).max():
-        states.append(plant.a @ states[-1])
-    return np.array(states)[:, : plant.n]
+def impulse_response(plant: Plant, steps: int = RESPONSE) -> tuple[Array, float]:
+    """The readings after an impulse of each action, as (steps, n, m), and the growth a step that is taken out."""
+    states, growth = [plant.b], max(float(np.abs(np.linalg.eigvals(plant.a)).max()), 1.0)
+    while len(states) < steps:
+        states.append(plant.a @ states[-1] / growth)
+    return np.array(states)[:, : plant.n], growth
 
 
 def dead_times(plant: Plant) -> Array:
@@ -41,7 +41,7 @@ def dead_times(plant: Plant) -> Array:
     Where the response goes on steepening, as an integrator's behind a lag does, the tangent is that at a hundredth of
     its greatest slope.
     """
-    slopes = impulse_response(plant)
+    slopes = impulse_response(plant)[0]
     sizes = np.abs(slopes)
     is_endless = sizes[-1] > 0.9 * sizes.max(0)
     at = (sizes >= np.where(is_endless, 0.01, 0.8) * sizes.max(0)).argmax(0)[None]
@@ -60,12 +60,20 @@ def jacobians(supervisor: Supervisor) -> tuple[Array, Array, Array]:
     plant = plants[point_of(supervisor)]
     if plant.size == n:
         return plant.a.copy(), plant.b.copy(), np.zeros((n, m))
-    response = impulse_response(plant)
+    response, growth = impulse_response(plant)
     unit = np.abs(response).max((0, 2))[:, None] + 1e-300
-    arrived = min(int(np.ceil(dead_times(plant).min(0).max() - 0.1)) + 1, len(response) - 2)
-    before, after = (np.hstack(list(part / unit)) for part in (response[arrived:-1], response[arrived + 1 :]))
-    a = np.eye(n) + np.linalg.lstsq(before.T, (after - before).T, rcond=1e-6)[0].T * unit / unit.T
-    late = (response[1 : arrived + 1] - a @ response[:arrived]).sum(0)
+    for arrived in range(1, RESPONSE // 4):
+        before, after = (
+            np.hstack(list(part / unit)) for part in (response[arrived:-1], growth * response[arrived + 1 :])
+        )
+        change = np.linalg.lstsq(before.T, (after - before).T, rcond=1e-6)[0].T
+        if np.abs(after - before - change @ before).max() <= 0.5 * np.abs(after - before).max():
+            break
+    a, early = (
+        np.eye(n) + change * unit / unit.T,
+        response[: arrived + 1] * growth ** np.arange(arrived + 1)[:, None, None],
+    )
+    late = (early[1:] - a @ early[:-1]).sum(0)
     return a, response[0] + late, late
 
 

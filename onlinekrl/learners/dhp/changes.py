@@ -18,8 +18,9 @@ from onlinekrl.native.memory import Array, Record, record, zeros
 
 HIGH_PASS, SMOOTHING = 0.1, 0.1
 SLOPE, GROSS = 0.3, 1.0  # The least slope that shows a change, and one that does in a failure whatever is usual.
-FIRST, SHORTEST, FORGIVING = 3, 8, 0.8  # Trials that only set what is usual; a trial's least steps; the usual's decay.
-SURE = 16.0  # A square of standard errors, or of usual sizes.
+FIRST, FORGIVING = 3, 0.8  # Trials that only set the usual slope, and the share of it that a trial keeps.
+CLEAR = 36.0  # A slope counts from this square of standard errors.
+SURE = 16.0  # A square of usual sizes.
 PATIENCE = 64  # Steps for which the errors must stay that large.
 
 
@@ -68,13 +69,14 @@ def _trial(watch: Watch, product: float, effect: float, ends: bool, failed: bool
     info.product, info.effect = info.product + product, info.effect + effect
     slope, errors = info.product / (info.effect + 1e-300), max(info.usual_energy / len(watch.precision), 1.0)
     square = slope * slope
-    if info.effect * max(square, SLOPE * SLOPE) < SURE * errors or (info.age < SHORTEST and not failed):
-        return False  # What shows too little is carried into the next trial.
-    info.steepest = max(info.steepest, square)
-    if (failed and square > GROSS) or (info.trials >= FIRST and square > SLOPE * SLOPE + 4.0 * info.usual_slope):
-        return True
+    is_clear = info.effect * max(square, SLOPE * SLOPE) > CLEAR * errors and (ends or 2 * info.age >= info.span)
+    if is_clear:
+        info.steepest = max(info.steepest, square)
+        if (failed and square > GROSS) or (info.trials >= FIRST and square > SLOPE * SLOPE + 4.0 * info.usual_slope):
+            return True
+    if ends and is_clear:
+        info.trials, info.usual_slope = info.trials + 1, max(FORGIVING * info.usual_slope, min(info.steepest, SURE))
     if ends:
-        info.trials, info.usual_slope = info.trials + 1, max(FORGIVING * info.usual_slope, min(info.steepest, GROSS))
         info.product = info.effect = info.steepest = 0.0
     return False
 
@@ -121,7 +123,7 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
 def excuse(watch: Watch) -> None:
     """Take what has just been seen as usual."""
     info = watch.info
-    info["usual_slope"] = max(info["usual_slope"], min(info["steepest"], GROSS))
+    info["usual_slope"] = max(info["usual_slope"], min(info["steepest"], SURE))
     info["product"] = info["effect"] = info["steepest"] = info["surprised"] = 0
     info["age"] = info["span"] + 1
 

@@ -18,6 +18,9 @@ POINTS = 12  # Operating points of a plant that is not linear.
 DRAWS, SPREAD = 10, 1.5  # A controller must hold this many draws, from a posterior that much wider.
 DEARER, LEVELS, DOUBTS = 4.0, 10, 3  # Each level makes acting this much dearer. Doubt may add so many levels.
 NEAR, REACH = 0.15, 0.5  # Of a reading's usual distance from its set point: where a tangent is checked, and believed.
+ASTRAY, SURER = 0.6, 0.35  # The error allowed in the actions' lasting effect, and that to replace another controller.
+BETTER = 0.5  # A kernel fit's tangent must leave at most this share of the affine fit's squared error near it.
+ELSEWHERE = 8.0  # Its controller may cost this many times more on the affine fit, as a move passes through.
 UNSURE, NO_BETTER, TRUSTED = range(3)
 
 
@@ -34,7 +37,9 @@ class Design(NamedTuple):
     fit: Posterior | None = None  # What the load is to be measured from.
 
 
-def regulate(task: Task, plant: Plant, draws: Array, level: int) -> Work[tuple[Loop, int, bool]]:
+def regulate(
+    task: Task, plant: Plant, draws: Array, level: int, astray: float = ASTRAY
+) -> Work[tuple[Loop, int, bool]]:
     """The controller of the lowest level, from `level` up, that holds the draws and suits the rate limit.
 
     If there is none, the first that was tried, and False.
@@ -54,7 +59,7 @@ def regulate(task: Task, plant: Plant, draws: Array, level: int) -> Work[tuple[L
         if lag.min() < 1.0 and (yield from trust.failures(task, loop._replace(draws=plant.jacobian[None]), lag)):
             lowest = step + 1
             continue
-        failed = (yield from trust.misses(task, loop)) if len(draws) and task.tracking else 0
+        failed = (yield from trust.misses(task, loop, astray)) if len(draws) and task.tracking else 0
         if failed:  # Caution is no cure for that.
             break
         failed = (yield from trust.failures(task, loop)) if len(draws) else 0
@@ -136,7 +141,11 @@ def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[l
     away, drift = wrap_columns(near - x, np.r_[layout.periods, np.zeros(len(x) - n)]), fits[0].mean(x[None])[0]
     bent, straight = (changes - away @ fit.jacobian(x).T for fit in fits)
     errors = [(left.var(0) / (fits[1].noise ** 2 + 1e-300)).sum() for left in (bent, straight)]
-    return [(fits[0], drift), (fits[1], drift)] if errors[0] < errors[1] else [(fits[1], np.median(straight, axis=0))]
+    return (
+        [(fits[0], drift), (fits[1], drift)]
+        if errors[0] < BETTER * errors[1]
+        else [(fits[1], np.median(straight, axis=0))]
+    )
 
 
 def _trusted_at(
@@ -148,7 +157,10 @@ def _trusted_at(
         yield 200.0 + 0.004 * fit.roots.size
         plant = Plant(layout, x[: layout.n_inputs], x[layout.n_state :], fit.jacobian(x), drift, brief.has_past)
         draws = fit.jacobians(x, rng, max(brief.compared, DRAWS), SPREAD)[:, :, plant.used]
-        loop, level, is_trusted = yield from regulate(task, plant, draws[:DRAWS], brief.level)
+        loop, level, is_trusted = yield from regulate(task, plant, draws[:DRAWS], brief.level, brief.astray)
+        if is_trusted and fit is not fits[-1][0]:
+            average = loop._replace(draws=fits[-1][0].jacobian(x)[None, :, plant.used])
+            is_trusted = not (yield from trust.failures(task, average, worse=ELSEWHERE))
         if is_trusted:
             break
     return loop._replace(draws=draws), level, is_trusted
@@ -161,6 +173,7 @@ class Terms(NamedTuple):
     level: int
     has_past: bool
     compared: int
+    astray: float
 
 
 def design_learned(
@@ -189,7 +202,9 @@ def design_learned(
         x = yield from operating_point(task, fits[0], visited[-1], rows, 0)
         points = [(x, (yield from _suiting(task, fits, x, rows)))]
     terms, loops, levels = (
-        Terms(np.random.default_rng(seed), level, any(fit.has_past for fit in fits), compared),
+        Terms(
+            np.random.default_rng(seed), level, any(fit.has_past for fit in fits), compared, SURER if log else ASTRAY
+        ),
         [],
         [],
     )

@@ -37,8 +37,8 @@ def describe(supervisor: Supervisor) -> str:
         lines.append(f"Model: {repr(model).partition(': ')[2][:-1]}. One-step noise: {shown(model.posterior.noise)}.")
     if plants := supervisor.plants():
         plant = plants[analysis.point_of(supervisor)]
-        gains, rise = analysis.steady_gains(plant), np.abs(analysis.impulse_response(plant, 2048))
-        settles = np.linalg.eigvals(plant.a).real.max() < 1.0 and rise[-1].max() < 0.9 * rise.max()
+        gains, (rise, growth) = analysis.steady_gains(plant), analysis.impulse_response(plant, 2048)
+        settles = growth == 1.0 and np.abs(rise[-1]).max() < 0.9 * np.abs(rise).max()
         steady = f"steady gain {shown(gains)}" if settles else "no steady gain (it integrates, or is unstable)"
         lines.append(f"Plant at the set point: {steady}, dead time {shown(analysis.dead_times(plant).round(1))} steps.")
     if core.info["has_policy"] and core.info["use_affine"]:

@@ -20,7 +20,7 @@ from onlinekrl.native.memory import Array, Record, record, saved_arrays, zeros
 
 NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
 ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
-RETRIES = 3  # Designs that may fail after a change, before a policy with no standby is given up.
+RETRIES = 2  # A policy that is doubted, or on probation, is given up when so many designs in a row are not trusted.
 PROBATION = 512  # The most steps of the model's within which a policy is on probation.
 RECENT = 96  # Steps from which the load is estimated anew for a new model.
 
@@ -174,28 +174,30 @@ class Supervisor:
     def adopt(self, found: Design) -> None:
         """Put a design in charge if it is trusted. If not, it only serves to estimate the load until one is.
 
-        A policy is on probation until the steps have doubled: any design that is not trusted then ends its charge.
+        Until the steps have doubled, a policy is on probation: designs that are not trusted bring the standby back.
         """
         core, info, brief = self.core, self.core.info, self.brief.info
         is_trusted, seen = found.verdict == TRUSTED, core.scratch.store.info["count"]
         self.cancel()
         if found.ratios is not None:
             self.brief.ratios[:] = np.percentile(found.ratios.clip(max=1e300), [5.0, 50.0, 95.0])
-        brief["failures"] += not is_trusted
-        is_over = brief["failures"] >= RETRIES if info["doubted"] else seen < brief["probation"]
-        if info["has_policy"] and is_over and not is_trusted:
+        brief["failures"] = 0 if is_trusted else brief["failures"] + 1
+        if info["has_policy"] and brief["failures"] >= RETRIES and (info["doubted"] or seen < brief["probation"]):
             self._step_down()
-        is_last_resort = bool(brief["fell"] and info["standby"] == NOBODY and found.tables)  # The probe alone failed.
+        is_last_resort = brief["fell"] and info["standby"] == NOBODY and found.tables  # The probe alone has failed.
         if is_trusted or not info["has_policy"]:
             brief["verdict"] = found.verdict
             self._install(found)
-        if is_trusted and (info["doubted"] or not info["has_policy"]):
-            brief["since"], brief["probation"] = core.port.info["steps"], min(2 * seen, PROBATION)
+        if is_trusted and (info["doubted"] or info["inherited"] or not info["has_policy"]):
+            brief["since"], brief["probation"] = (
+                core.port.info["steps"],
+                min(2 * seen, PROBATION) * (info["standby"] != NOBODY),
+            )
             info["easing"] = info["standby"] != NOBODY and core.port.info["in_episode"]
             changes.restart(core.watch)
         if is_trusted:
             info["has_policy"], info["doubted"], info["inherited"] = True, False, 0
-            brief["fell"] &= seen < brief["probation"]
+            brief["fell"] = False
         elif is_last_resort and not info["has_policy"]:
             info["has_policy"], info["doubted"], brief["failures"] = True, True, RETRIES
 
@@ -239,19 +241,21 @@ class Supervisor:
         watch.info["linked"] = False
 
     def _alarm(self, steps: int) -> None:
-        """The latest `steps` are of another plant, unless a kernel fit says that it had never seen their like."""
+        """The latest `steps` are of another plant, unless the plant's own bend, or doubt about it, is as large."""
         assert self.model is not None
-        core, brief, fit = self.core, self.brief.info, self.fits()[0]
-        if fit.n_centers:
+        core, brief, fits = self.core, self.brief.info, self.fits()
+        if len(fits) > 1:
             x, changed = self._latest(min(steps, RECENT // 2))
-            if ((changed - fit.mean(x)).var(0) <= changes.SURE * (fit.std(x) ** 2).mean(0) + 4.0 * fit.noise**2).all():
+            bent, straight = (fit.mean(x) for fit in fits)
+            doubt = (fits[0].std(x) ** 2).mean(0) + (bent - straight).var(0)
+            if ((changed - bent).var(0) <= changes.SURE * doubt + 4.0 * fits[0].noise ** 2).all():
                 changes.excuse(core.watch)
                 return
         self.cancel()
         self.model.forget(steps)
         core.watch.info["changes"] += 1
         changes.restart(core.watch)
-        core.visits[:] = core.probe.wave[:] = core.probe.info["age"] = core.probe.info["left"] = 0
+        core.visits[:] = 0.0
         brief["verdict"], brief["since"], brief["failures"], core.info["inherited"] = (
             CHANGED,
             core.port.info["steps"],
@@ -264,6 +268,7 @@ class Supervisor:
 
     def _step_down(self) -> None:
         info = self.core.info
+        self.core.probe.wave[:] = self.core.probe.info["age"] = self.core.probe.info["left"] = 0
         info["has_policy"], info["doubted"], info["easing"] = False, False, info["standby"] != NOBODY
 
     def arrays(self) -> dict[str, Array]:

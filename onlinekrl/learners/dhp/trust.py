@@ -12,7 +12,6 @@ from onlinekrl.native.memory import Array
 
 LOAD_RATE = 0.03  # The one rate that stands for the blend of `loads`.
 SAMPLES = 8
-ASTRAY = 0.6  # Of the move.
 WORSE = 2.0  # A plausible plant may cost this many times what the expected one does.
 
 
@@ -41,8 +40,8 @@ def gains(plant: Plant, action: Array) -> Array:
     )
 
 
-def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
-    """How many draws cost `WORSE` times what the expected plant does, to bring each reading back.
+def failures(task: Task, loop: Loop, lag: Array | None = None, worse: float = WORSE) -> Work[int]:
+    """How many draws cost `worse` times what the expected plant does, to bring each reading back.
 
     With `lag`, each step of the draws' actions goes only that share of the way to the controller's. The costs are sums
     over samples that are twice as far apart each time the horizon doubles.
@@ -67,7 +66,7 @@ def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
         return (signals @ loop.feedback.hessian * signals).sum((1, 2))
 
     totals = cost(states)
-    for turn in range(max(16 * loop.feedback.horizon, 256).bit_length() - 1):
+    for turn in range(max(16 * loop.feedback.horizon, 128).bit_length() - 1):
         later = np.empty_like(states)
         for part, time in pieces(count, effort(size + m) * (1.0 + SAMPLES * n / size)):
             yield 0.5 * time
@@ -80,21 +79,21 @@ def failures(task: Task, loop: Loop, lag: Array | None = None) -> Work[int]:
             states, stride = np.ascontiguousarray(states[:, turn % 2 :: 2]), 2 * stride
         if 2 * np.count_nonzero(~(totals <= 100.0 * totals[0])) > count:
             break
-    return int(np.count_nonzero(~(totals[1:] <= WORSE * totals[0]))) if totals[0] < np.inf else count
+    return int(np.count_nonzero(~(totals[1:] <= worse * totals[0]))) if totals[0] < np.inf else count
 
 
-def misses(task: Task, loop: Loop) -> Work[int]:
-    """How many draws would, but for the integral action, end `ASTRAY` from a new set point."""
+def misses(task: Task, loop: Loop, astray: float) -> Work[int]:
+    """How many draws would, but for the integral action, be that share of a move `astray` once it has settled."""
     plant, n, missed = loop.plant, loop.plant.n, np.zeros(len(loop.draws), bool)
     state, action = (rows[:, columns(SHIFT, n)] * task.sizes for rows in (loop.solution.rest, loop.solution.hold))
     acting, weights = np.vstack([np.eye(plant.size), -loop.feedback.gain]), task.hessian.diagonal()[:n]
     for part, time in pieces(len(missed), 5.0 + 3.0 * effort(plant.size)):
         yield time
         unforeseen = plant.fed @ (loop.draws[part] - plant.jacobian)
-        decay = (1.0 + 1e-9) * np.eye(plant.size) - loop.feedback.closed - unforeseen @ acting
+        decay = (1.0 + 0.125 / loop.feedback.horizon) * np.eye(plant.size) - loop.feedback.closed - unforeseen @ acting
         errors = np.linalg.solve(decay, unforeseen @ np.vstack([state, action]))[:, :n]
-        missed[part] = ~(errors.mT**2 @ weights <= ASTRAY**2 * (weights @ state[:n] ** 2).max()).all(1)
-    return int(missed.sum())
+        missed[part] = ~(errors.mT**2 @ weights < astray**2 * (weights @ state[:n] ** 2).max()).all(1)
+    return int(missed.sum()) * bool(weights.any())
 
 
 class Log(NamedTuple):
