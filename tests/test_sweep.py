@@ -78,7 +78,7 @@ def test_a_dask_cluster_gives_identical_results(serial, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("made", [False, True], ids=["plant", "function"])
-def test_a_worker_compiles_a_scripts_plant_once_unless_it_changes(made):
+def test_a_worker_compiles_a_scripts_plant_once_unless_it_changes(made, monkeypatch):
     def address(push):
         def reset(x, p, rng):
             x[0] = 0.0
@@ -91,6 +91,9 @@ def test_a_worker_compiles_a_scripts_plant_once_unless_it_changes(made):
         with opened(cloudpickle.loads(cloudpickle.dumps((lambda: plant) if made else plant))) as arrived:
             return arrived.simulate().info["step"]
 
+    monkeypatch.setattr("multiprocessing.parent_process", lambda: None)
+    assert address(1.0) != address(1.0)  # The caller's own functions are taken as they are.
+    monkeypatch.setattr("multiprocessing.parent_process", object)
     assert address(1.0) == address(1.0) == address(1.0) != address(2.0)
 
 

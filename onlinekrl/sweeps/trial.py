@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import importlib
+import multiprocessing
 import pickle
 import threading
 import traceback
@@ -110,9 +111,10 @@ def opened(source: Any) -> contextlib.AbstractContextManager[Any]:
 def _familiar(plant: Any) -> Any:
     """A plant with the functions that this process has already compiled, if they pickle the same. Others pass through.
 
-    Each run gets new copies of a script's functions, and compiled code is kept for each copy that it meets.
+    Each run in a worker gets new copies of a script's functions, and compiled code is kept for each copy that it meets.
+    The caller's own process has the originals, which may have changed unseen, as when a module is reloaded.
     """
-    if not isinstance(plant, Plant):
+    if not isinstance(plant, Plant) or multiprocessing.parent_process() is None:
         return plant
     dumps, functions = require("cloudpickle", "sweep").dumps, {}
     for name, value in vars(plant).items():
