@@ -45,29 +45,32 @@ def as_columns(batch: Array) -> Array:
 
 @inline
 def _measure(columns: Array, first: int, centers: Array, axes: Array | None, periodic: bool, out: Array) -> Lanes:
-    """Write each slot's squared distances from the rows at `first`, four slots at a time. Returns the least."""
+    """Write each slot's squared distances from the rows at `first`. Returns the least.
+
+    `out` holds the slots by quarters: lanes 0, 4, 8 and 12 of every block, then lanes 1, 5, 9 and 13, and so on.
+    """
     least, row = splat(np.inf), centers.shape[1] - len(columns)
     for group in range(len(out) // 4):
-        block, j = centers[group // 4], group % 4 * 4
+        block, j, place = centers[group // 4], group % 4, group % 4 * (len(out) // 4) + group // 4 * 4
         a = b = c = d = splat(0.0)
         if axes is not None:
-            a, b = splat(block[VACANCY, j]), splat(block[VACANCY, j + 1])
-            c, d = splat(block[VACANCY, j + 2]), splat(block[VACANCY, j + 3])
+            a, b = splat(block[VACANCY, j]), splat(block[VACANCY, j + 4])
+            c, d = splat(block[VACANCY, j + 8]), splat(block[VACANCY, j + 12])
         for i in range(len(columns)):
             x, at = load(columns, (i, first)), block[np.uint64(row + i)]
-            a, b = add_square(a, x - at[j], axes, i, periodic), add_square(b, x - at[j + 1], axes, i, periodic)
-            c, d = add_square(c, x - at[j + 2], axes, i, periodic), add_square(d, x - at[j + 3], axes, i, periodic)
-        store(out, 4 * group, a)
-        store(out, 4 * group + 1, b)
-        store(out, 4 * group + 2, c)
-        store(out, 4 * group + 3, d)
+            a, b = add_square(a, x - at[j], axes, i, periodic), add_square(b, x - at[j + 4], axes, i, periodic)
+            c, d = add_square(c, x - at[j + 8], axes, i, periodic), add_square(d, x - at[j + 12], axes, i, periodic)
+        store(out, place, a)
+        store(out, place + 1, b)
+        store(out, place + 2, c)
+        store(out, place + 3, d)
         least = minimum(minimum(minimum(a, b), minimum(c, d)), least)
     return least
 
 
 @inline
-def _add_slot(sums: Three, features: Array, weights: Three, slot: int) -> Three:
-    feature, j = load(features, slot), np.uint64(slot)
+def _add_slot(sums: Three, feature: Lanes, weights: Three, slot: int) -> Three:
+    j = np.uint64(slot)
     return (
         fma(weights[0][j], feature, sums[0]),
         fma(weights[1][j], feature, sums[1]),
@@ -76,28 +79,35 @@ def _add_slot(sums: Three, features: Array, weights: Three, slot: int) -> Three:
 
 
 @inline
-def _add(a: Three, b: Three) -> Three:
-    return a[0] + b[0], a[1] + b[1], a[2] + b[2]
-
-
-@inline
-def _quarter(features: Array, weights: Three, lane: int) -> Three:
+def _three_sums(features: Array, weights: Three, quarter: int) -> Three:
+    """One quarter's share of three products, which just fit in registers. One that the caller drops costs nothing."""
     a = b = c = d = splat(0.0), splat(0.0), splat(0.0)
     for block in range(len(features) // LANES):
-        j = block * LANES + lane
-        a, b = _add_slot(a, features, weights, j), _add_slot(b, features, weights, j + 8)
-        c, d = _add_slot(c, features, weights, j + 4), _add_slot(d, features, weights, j + 12)
-    return _add(_add(a, b), _add(c, d))
+        j, place = block * LANES + quarter, quarter * (len(features) // 4) + 4 * block
+        a, b = _add_slot(a, load(features, place), weights, j), _add_slot(b, load(features, place + 1), weights, j + 4)
+        c = _add_slot(c, load(features, place + 2), weights, j + 8)
+        d = _add_slot(d, load(features, place + 3), weights, j + 12)
+    return (a[0] + c[0]) + (b[0] + d[0]), (a[1] + c[1]) + (b[1] + d[1]), (a[2] + c[2]) + (b[2] + d[2])
 
 
 @inline
-def _weigh(features: Array, weights: Three) -> Three:
-    """Three products with the features, added up as one state's are: along each lane, then as `lanes.total` does.
+def _weigh(features: Array, weights: Array, parts: Array, out: Array, first: int) -> None:
+    """Write `weights @ features` to `out`, added up as one state's is: along each lane, then as `lanes.total` does.
 
-    Their sums just fit in registers. One that the caller drops costs nothing.
+    A quarter of the features stays in the first-level cache while every output is summed.
     """
-    even = _add(_quarter(features, weights, 0), _quarter(features, weights, 2))
-    return _add(even, _add(_quarter(features, weights, 1), _quarter(features, weights, 3)))
+    n = len(weights)
+    for quarter in range(4):
+        for k in range(0, n - 2, 3):
+            a, b, c = _three_sums(features, (weights[k], weights[k + 1], weights[k + 2]), quarter)
+            store(parts, (k, quarter * LANES), a)
+            store(parts, (k + 1, quarter * LANES), b)
+            store(parts, (k + 2, quarter * LANES), c)
+        for k in range(n - n % 3, n):
+            store(parts, (k, quarter * LANES), _three_sums(features, (weights[k], weights[k], weights[k]), quarter)[0])
+    for k in range(n):
+        even = load(parts, (k, 0)) + load(parts, (k, 2 * LANES))
+        store(out, (k, first), even + (load(parts, (k, LANES)) + load(parts, (k, 3 * LANES))))
 
 
 @allocating
@@ -108,9 +118,10 @@ def blend(
 
     Relative kernels are divided by their sum. Returns False, unfinished, if a row is about `FAR` from every centre.
     """
-    features, ones = new_columns(len(centers) * LANES, LANES), new_columns(1, len(centers) * LANES)[0]
-    for slot in range(len(ones)):
-        ones[slot] = 1.0
+    features, ones = new_columns(len(centers) * LANES, LANES), new_columns(1, len(centers) * LANES)
+    parts = new_columns(len(out), 4 * LANES)
+    for slot in range(len(features)):
+        ones[0, slot] = 1.0
     for first in range(0, columns.shape[1], LANES):
         if periodic:  # Each branch is compiled for what it knows.
             nearest2 = _measure(columns, first, centers, axes, True, features)
@@ -122,16 +133,11 @@ def blend(
         for slot in range(len(features)):
             store(features, slot, gaussian(load(features, slot), shift, limit))
         if ends.relative:
-            factor = 1.0 / _weigh(features, (ones, ones, ones))[0]
+            _weigh(features, ones, parts, out, first)
+            factor = 1.0 / load(out, (0, first))
             for slot in range(len(features)):
                 store(features, slot, load(features, slot) * factor)
-        for k in range(0, len(out) - 2, 3):
-            a, b, c = _weigh(features, (weights[k], weights[k + 1], weights[k + 2]))
-            store(out, (k, first), a)
-            store(out, (k + 1, first), b)
-            store(out, (k + 2, first), c)
-        for k in range(len(out) - len(out) % 3, len(out)):
-            store(out, (k, first), _weigh(features, (weights[k], ones, ones))[0])
+        _weigh(features, weights, parts, out, first)
     return True
 
 
