@@ -38,7 +38,15 @@ def test_it_saves_what_python_would_fit_and_exports_it(capsys, log):
     assert (report["cost_ratio"], report["interval"]) == (result.cost_ratio, list(result.interval))
     assert report["interval"][1] < 1.0 and report["held_out_fit"][0] > 0.9
     assert_array_equal(krl.load(report["saved"]).act(log[:, 2:3]), agent.act(log[:, 2:3]))
-    assert main(["export", report["saved"], "--dtype", "float32"]) == 0
+    assert main(["export", report["saved"], "--dtype", "float32"]) == main(["info", report["saved"]]) == 0
+    assert "has policy: True" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", ["info", "export"])
+def test_a_saved_model_is_not_an_agent(capsys, command):
+    krl.KernelModel(1, 1).save("model.krl")
+    assert main([command, "model.krl"]) == 1
+    assert "holds a KernelModel, not an agent" in capsys.readouterr().err
 
 
 def test_the_cost_and_the_limits_default_to_the_logs(capsys, log):

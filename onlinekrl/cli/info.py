@@ -10,6 +10,7 @@ from typing import Any
 from onlinekrl.agent import checkpoint
 from onlinekrl.agent.base import Learner
 from onlinekrl.agent.options import as_saved
+from onlinekrl.cli.loading import read_agent
 from onlinekrl.learners.dyna.rules import MISS
 
 
@@ -20,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     """Read the file without building the agent, which may need functions of the user's."""
-    snapshot = checkpoint.read(args.file)
+    snapshot = read_agent(args.file)
     port = snapshot.arrays["port.info"][0]
     report = {"learner": snapshot.learner, "steps": port["steps"], "learning": port["learning"]}
     if snapshot.learner == "KernelDyna":
@@ -29,6 +30,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         for name, array in snapshot.arrays.items():
             if name.endswith("dictionary.info"):
                 report[name.replace("dictionary.info", "centers").replace(".", "_")] = array[0]["count"]
+    if "law.info" in snapshot.arrays:
+        report["has_policy"] = snapshot.arrays["info"][0]["has_policy"]
     if "fitted.weights" in snapshot.arrays:
         report |= _fitted(snapshot)
     report["options"] = as_saved(Learner.kinds.get(snapshot.learner, Learner), snapshot.options)
