@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onlinekrl.learners.dhp import trust
+from onlinekrl.learners.dhp.loads import RATES
 from onlinekrl.learners.dhp.regulator import Plant
 from onlinekrl.learners.dhp.supervisor import Supervisor
 from onlinekrl.learners.dhp.tables import ACTION, ERROR, columns, first
@@ -91,9 +92,17 @@ class Margins(NamedTuple):
 
 
 def margins(supervisor: Supervisor) -> list[Margins]:
-    """With the loop broken at each input of the plant, and the slow integral action that a quiet loop has."""
-    layout, task, point = supervisor.layout, supervisor.task, point_of(supervisor)
-    plant, rate = supervisor.plants()[point], trust.LOAD_RATE * task.tracking
+    """With the loop broken at each input of the plant. Each is the least over the rates of the integral action.
+
+    A quiet loop keeps to the slow rates, but a plant unlike the model brings the fast ones in.
+    """
+    rates = RATES if supervisor.task.tracking else (0.0,)
+    return [Margins(*each) for each in np.min([_margins_at(supervisor, rate) for rate in rates], axis=0).tolist()]
+
+
+def _margins_at(supervisor: Supervisor, rate: float) -> list[Margins]:
+    layout, point = supervisor.layout, point_of(supervisor)
+    plant = supervisor.plants()[point]
     n, size, angles = plant.n, plant.size + plant.n, np.geomspace(1e-4, np.pi, 500)
     acting = trust.gains(plant, supervisor.core.law.tables.action[point][:, : len(plant.terms)])
     opened = trust.open_loops(plant, plant.jacobian[None], rate)[0]

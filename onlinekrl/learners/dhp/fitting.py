@@ -1,6 +1,7 @@
 """Learning a controller from the log of another."""
 
 import dataclasses
+from collections.abc import Iterator
 from statistics import NormalDist
 from typing import Any
 
@@ -22,6 +23,7 @@ from onlinekrl.models.slices import finish
 from onlinekrl.native.memory import Array
 from onlinekrl.transitions import Transitions
 
+INCREDIBLE = 0.1  # A cost ratio that a controller seldom leaves room for, if it was holding the same set point.
 FEWEST = 20  # Steps of a log.
 COMPARED, DRAWS = 20_000, 60  # The costs are compared on so many of the last steps, and on so many plants.
 UNSEEN = 0.003, 0.04  # The deviation of a replay's log ratio: at no saving, and as a share of itself.
@@ -84,7 +86,8 @@ def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResu
         supervisor.watch_by(model.fitted)
         supervisor.adopt(found)
     low, middle, high = (np.nan,) * 3 if found.ratios is None else supervisor.brief.ratios.tolist()
-    return FitResult(found.verdict == TRUSTED, _reason(found, data), held_out, middle, (low, high))
+    reason = ". ".join([_reason(found, data), *_doubts(supervisor, data, middle)])
+    return FitResult(found.verdict == TRUSTED, reason, held_out, middle, (low, high))
 
 
 def _design(supervisor: Supervisor, data: Transitions, aims: Array) -> Design:
@@ -127,6 +130,19 @@ def _held_out(model: KernelModel, data: Transitions) -> Array:
         at = ends
     squares = (wrap_columns(np.vstack(errors), model.layout.periods) ** 2).mean(0)
     return 1.0 - squares / np.maximum(data.next_obs[split:].var(0), 1e-300)
+
+
+def _doubts(supervisor: Supervisor, data: Transitions, ratio: float) -> Iterator[str]:
+    """What suggests that the log was not described as it was made."""
+    low, high = supervisor.core.actuator[:2]
+    actions, slack = data.actions.reshape(len(data), -1), 1e-3 * (high - low)
+    for j in np.flatnonzero((actions.min(0) < low - slack) | (actions.max(0) > high + slack)):
+        yield (
+            f"Action {j} runs from {actions[:, j].min():.4g} to {actions[:, j].max():.4g} in the log, beyond its limits "
+            f"of {low[j]:.4g} to {high[j]:.4g}: check its units"
+        )
+    if ratio < INCREDIBLE:
+        yield "The log was seldom near this set point: if it had others, pass them, or the costs compare nothing"
 
 
 def _reason(found: Design, data: Transitions) -> str:

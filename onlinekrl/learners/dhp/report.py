@@ -3,7 +3,7 @@
 import numpy as np
 
 from onlinekrl.learners.dhp import analysis
-from onlinekrl.learners.dhp.design import DEARER, NO_BETTER, UNSURE
+from onlinekrl.learners.dhp.design import DEARER, NO_BETTER, TRUSTED, UNSURE
 from onlinekrl.learners.dhp.state import FUNCTION, GAIN, LOOPS, NOBODY
 from onlinekrl.learners.dhp.supervisor import CHANGED, NO_MODEL, Supervisor
 from onlinekrl.native.memory import Array
@@ -39,20 +39,24 @@ def describe(supervisor: Supervisor) -> str:
         plant = plants[analysis.point_of(supervisor)]
         gains, (rise, growth) = analysis.steady_gains(plant), analysis.impulse_response(plant, 2048)
         settles = growth == 1.0 and np.abs(rise[-1]).max() < 0.9 * np.abs(rise).max()
-        steady = f"steady gain {shown(gains)}" if settles else "no steady gain (it integrates, or is unstable)"
+        steady = (
+            f"steady gain {shown(gains)}"
+            if settles
+            else "no steady gain (it integrates, is unstable, or is not yet known to settle)"
+        )
         lines.append(f"Plant at the set point: {steady}, dead time {shown(analysis.dead_times(plant).round(1))} steps.")
     if core.info["has_policy"] and core.info["use_affine"]:
         dearer = f", with actions {DEARER ** brief.info['level']:g} times dearer for safety" * bool(brief.info["level"])
-        lines.append(
-            f"Policy: gain {shown(analysis.gain(supervisor))}, at 1 of {len(plants)} operating point(s){dearer}."
-        )
+        varies = ", which varies with the set point" * (len(plants) > 1)
+        lines.append(f"Policy: a gain of {shown(analysis.gain(supervisor))} on a steady error{varies}{dearer}.")
         for j, (gain, phase, delay) in enumerate(analysis.margins(supervisor)):
             lines.append(
                 f"Margins of action {j}: gain {gain:.3g} times, phase {phase:.0f} degrees, delay {delay:.3g} steps."
             )
-    if np.isfinite(brief.ratios).all():
-        low, middle, high = brief.ratios
-        lines.append(f"Expected cost: {middle:.2f} of the other controller's (90% interval {low:.2f} to {high:.2f}).")
+    if np.isfinite(brief.ratios).all() and verdict in (TRUSTED, NO_BETTER):
+        share = "{1:.2f} of the other controller's (90% interval {0:.2f} to {2:.2f})".format(*brief.ratios)
+        when = "that it ran before the handover" if core.info["has_policy"] else "that it has just run"
+        lines.append(f"Expected cost: {share}, on the steps {when}.")
     if changes := core.watch.info["changes"]:
         lines.append(f"Changes of the plant found: {changes}.")
     return "\n".join(lines)
