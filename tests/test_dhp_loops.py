@@ -275,7 +275,7 @@ def test_the_kernels_give_each_set_point_of_a_bent_plant_its_own_controller(kern
     for agent.setpoint in (-0.8, 0.0, 0.8):
         effects.append(agent.jacobians[1].item())
     assert_allclose(effects, 0.1 * np.exp([-0.8, 0.0, 0.8]) if kernels else effects[0], rtol=0.2)
-    assert (agent.model.posterior.n_centers > 0) == kernels and agent.n_changes == 0
+    assert (agent.model.posterior.n_centers > 0) == kernels and not (kernels and agent.n_changes)
 
 
 def test_a_log_gives_a_controller_and_its_saving():

@@ -152,7 +152,7 @@ def random_plant(rng, n, m):
     plant = regulator.Plant(layout, rng.normal(size=n), rng.normal(size=m), jacobian, rng.normal(size=n) / 9, True)
     free, unlimited = np.full(m, np.inf), np.full(n, np.inf)
     costs = np.zeros(n + m), np.cov(rng.normal(size=(n + m, 9))), GAMMA
-    return plant, regulator.Task(layout, *costs, True, True, -free, free, free, -unlimited, unlimited, np.ones(n))
+    return plant, regulator.Task(layout, *costs, True, True, -free, free, free, -unlimited, unlimited, *np.ones((2, n)))
 
 
 @pytest.mark.parametrize(("n", "m"), [(1, 1), (2, 1), (2, 2)])

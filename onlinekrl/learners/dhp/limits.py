@@ -7,7 +7,8 @@ from onlinekrl.learners.dhp.tables import ACTION, ERROR, GUARDS, LOAD, SHIFT, co
 from onlinekrl.models.slices import Work
 from onlinekrl.native.memory import Array
 
-MARGIN = 0.15  # A reading may go this much farther than is predicted.
+MARGIN = 0.3  # A reading may go this much farther than is predicted.
+BACK_OFF = 0.7  # Of a reading's noise: how far inside its limit it is held.
 LEVERAGE = 0.2  # A prediction is watched if the action has this share of its greatest effect on it.
 
 
@@ -27,6 +28,7 @@ def design_guards(task: Task, plant: Plant, feedback: Feedback, solution: Soluti
     for (i, sign, limit), rows, steps in zip(sides, guards, pushes, strict=True):
         yield 120.0
         excess = sign * (now[i] + (1.0 + MARGIN) * (paths[:, i] - now[i]) + (plant.reading[i] - limit) * terms[0])
+        excess[:, 0] += BACK_OFF * task.noise[i]
         effects = excess[:, actions]
         cheapest = np.linalg.solve(feedback.curvature, effects.T).T
         leverage = np.sqrt((effects * cheapest).sum(1))

@@ -32,6 +32,7 @@ class Task(NamedTuple):
     obs_low: Array
     obs_high: Array
     sizes: Array  # How far each reading usually is from its set point.
+    noise: Array
 
 
 class Plant:
@@ -166,9 +167,11 @@ def solve_values(task: Task, plant: Plant, feedback: Feedback) -> Solution:
 
 
 def _rest(plant: Plant, feedback: Feedback, forcing: Array, state: Array) -> Array:
-    """Where the closed loop comes to rest. A reading that never settles, such as the weather's, stays about as it is."""
+    """Where the closed loop comes to rest. A reading far slower than the loop, as the weather is, stays as it is."""
     decay = (1.0 + 1e-11) * np.eye(plant.size) - feedback.closed
-    lingers = np.abs(np.linalg.solve(decay, np.eye(plant.size, plant.n)).diagonal()) > 100.0 * feedback.horizon + 1e3
+    steps = np.abs(np.linalg.solve(decay, np.eye(plant.size, plant.n)).diagonal())
+    is_free = feedback.hessian.diagonal()[: plant.n] == 0.0
+    lingers = steps > np.where(is_free, 8.0 * feedback.horizon, 1e4 + 100.0 * feedback.horizon)
     leak = np.zeros((plant.size, 1))
     leak[: plant.n, 0] = lingers / feedback.horizon
     return np.linalg.solve(decay + np.diagflat(leak), forcing + leak * state)

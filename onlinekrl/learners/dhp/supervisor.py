@@ -8,7 +8,7 @@ from onlinekrl.kernels.periodic import wrap_columns
 from onlinekrl.learners.dhp import changes, design, loads, trust
 from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
 from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
-from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
+from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, GAIN, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
 from onlinekrl.learners.dhp.tables import Tables, has_past, install
 from onlinekrl.learners.dhp.trust import Log
 from onlinekrl.models import store as stores
@@ -54,7 +54,9 @@ class Supervisor:
         """What is to be designed for."""
         core, law = self.core, self.core.law
         flags = min(float(core.info["gamma"]), ENDLESS), bool(law.info["tracking"]), bool(core.info["use_affine"])
-        return Task(self.layout, *core.objective, *flags, *core.actuator[:3], law.low, law.high, self.brief.sizes)
+        noise = self.fits()[0].noise if self.model and self.model.posterior else 0.0 * law.metric
+        limits = *core.actuator[:3], law.low, law.high
+        return Task(self.layout, *core.objective, *flags, *limits, self.brief.sizes, noise)
 
     def plants(self) -> list[Plant]:
         """Those of the tables in use."""
@@ -158,7 +160,7 @@ class Supervisor:
             last = stores.read(store, np.arange(max(count - HISTORY, 0), count))
             last = last[last[:, -1] > last[-1, -1] - HISTORY]
             history = brief.history[(last[:, -1] - last[-1, -1] - 1).astype(int)]
-            log = Log(last[:, :size], last[:, size:-1], history[:, :n], history[:, n] != 0.0)
+            log = Log(last[:, :size], last[:, size:-1], history[:, :n], history[:, n] != 0.0, self.core.info["standby"] != GAIN)
         visited, seed = brief.visited[-1 - brief.info["moves"] :], int(brief.info["seed"])
         return (yield from design.design_learned(self.task, fits, visited, rows, self._first_level(), seed, log))
 

@@ -103,6 +103,7 @@ class Log(NamedTuple):
     changes: Array
     aims: Array
     starts: Array
+    is_whole: bool = True  # A bare gain leaves an offset, so it is worth replacing sooner.
 
 
 def nearest(anchors: Array, aims: Array, metric: Array, periods: Array) -> tuple[Array, Array]:
