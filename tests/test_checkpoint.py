@@ -139,9 +139,7 @@ def test_an_old_dyna_keeps_its_planner_as_the_policy_until_that_is_champion():
     assert agent._core.policy.info["steps"] > steps + 20_000
 
 
-@pytest.mark.parametrize(
-    ("file", "names"), [(OLD_DYNA, ("info", "ending", "experience", "planner.info"))]
-)
+@pytest.mark.parametrize(("file", "names"), [(OLD_DYNA, ("info", "ending", "experience", "planner.info"))])
 def test_damage_to_an_old_file_is_not_migrated_away(tmp_path, file, names):
     snapshot, path = checkpoint.read(file), tmp_path / "agent"
     for name, array in (item for item in snapshot.arrays.items() if item[0].startswith(names)):

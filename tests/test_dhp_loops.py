@@ -1,4 +1,4 @@
-"""TrueOnlineDHP on control loops: hidden state, dead time, rounded sensors, loads, limits, and the user's controller."""
+"""TrueOnlineDHP on control loops: hidden state, dead time, rounded sensors, loads, limits, and handovers."""
 
 import copy
 import pickle

@@ -111,7 +111,7 @@ def margins(supervisor: Supervisor) -> list[Margins]:
 
 def _margins(angles: Array, loop: Array) -> Margins:
     """From a loop's frequency response."""
-    crosses = np.r_[loop.imag[:-1] * loop.imag[1:] <= 0.0, True] & (-1.0 < loop.real) & (loop.real < 0.0)
+    crosses = np.r_[loop.imag[:-1] * loop.imag[1:] <= 0.0, True] & (loop.real > -1.0) & (loop.real < 0.0)
     unity = np.flatnonzero(np.diff(np.abs(loop) > 1.0))
     phases = np.angle(-loop[unity])
     gain = (-1.0 / loop.real[crosses]).min(initial=np.inf)

@@ -203,7 +203,11 @@ def design_learned(
         points = [(x, (yield from _suiting(task, fits, x, rows)))]
     terms, loops, levels = (
         Terms(
-            np.random.default_rng(seed), level, any(fit.has_past for fit in fits), compared, SURER if log and log.is_whole else ASTRAY
+            np.random.default_rng(seed),
+            level,
+            any(fit.has_past for fit in fits),
+            compared,
+            SURER if log and log.is_whole else ASTRAY,
         ),
         [],
         [],

@@ -38,7 +38,8 @@ def expected_costate(s: DHP, row: int) -> float:
 def bound(s: DHP, saturated: bool) -> float:
     """The factor that keeps the target within `SUMMED` times the steepest cost so far, or twice the affine part.
 
-    That is in `scratch.target`. With an action at its limit, an unstable plant's costate grows without end. Otherwise the bound is far looser.
+    That part is in `scratch.target`. With an action at its limit, an unstable plant's costate grows without end.
+    Otherwise the bound is far looser.
     """
     work, size, allowed, line = s.scratch, 0.0, 0.0, 0.0
     for i in range(len(s.steepest)):

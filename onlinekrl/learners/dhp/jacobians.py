@@ -33,7 +33,7 @@ def _given(s: DHP, at_rest: bool) -> None:
 
 @inline
 def take_derivatives(s: DHP) -> None:
-    """The cost's gradient and any given Jacobians. These are the user's functions, and may raise: only scratch changes."""
+    """The cost's gradient and any given Jacobians. The user's functions may raise, so only scratch changes."""
     work, actuator, place, n = s.scratch, s.actuator, s.pending, len(s.setpoint)
     for i in range(n):
         inverse = s.dictionary.scale.axes[i].inverse_width

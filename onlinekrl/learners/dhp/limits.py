@@ -63,7 +63,7 @@ def _paths(step: Array, now: Array, held: slice, horizon: int) -> Work[Array]:
 
 
 def _most_different(watched: Array, responses: Array, leverage: Array) -> Array:
-    """At most `GUARDS` of the watched predictions: drop each time the one that adds least to the one before it."""
+    """At most `GUARDS` of the watched predictions: evenly spaced in how much they differ."""
     shapes = np.c_[responses / (np.abs(responses).max() + 1e-300), leverage / (leverage.max() + 1e-300)][watched]
     travelled = np.r_[0.0, np.linalg.norm(np.diff(shapes, axis=0), axis=1).cumsum()]
     if len(watched) <= GUARDS:

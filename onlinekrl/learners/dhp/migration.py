@@ -70,7 +70,9 @@ def _tables(old: Arrays, new: Arrays, layout: Layout, tracking: bool) -> Tables:
         min(new["info"]["gamma"].item(), ENDLESS),
     )
     limits = new["actuator.low"], new["actuator.high"], np.full(m, np.inf), new["law.low"], new["law.high"]
-    task = Task(layout, new["objective.gradient"], hessian, gamma, tracking, use_affine, *limits, np.zeros(n), np.zeros(n))
+    task = Task(
+        layout, new["objective.gradient"], hessian, gamma, tracking, use_affine, *limits, np.zeros(n), np.zeros(n)
+    )
     with np.errstate(all="ignore"):
         found = finish(guarded(design_known(task, [plant], 0))).tables
     tables = found[0] if found else Tables(*(new[f"law.tables.{name}"][0].copy() for name in Tables._fields))

@@ -101,7 +101,7 @@ class Feedback(NamedTuple):
 
 
 def solve_riccati(plant: Plant, hessian: Array, gamma: float) -> Work[Feedback]:
-    """By the doubling algorithm: each turn doubles the horizon."""
+    """Equation D10, by the doubling algorithm: each turn doubles the horizon."""
     n, size, a, b = plant.n, plant.size, plant.a, plant.b
     readings, r = np.eye(n, size), hessian[n:, n:]
     cross = hessian[n:, :n] @ readings
@@ -138,7 +138,7 @@ class Solution(NamedTuple):
 
 
 def solve_values(task: Task, plant: Plant, feedback: Feedback) -> Solution:
-    """With a set point the cost measures the action from `hold`, which is the action that the loop comes to rest with.
+    """Equation D11. With a set point the cost measures the action from `hold`, with which the loop comes to rest.
 
     So `hold` is first kept as m more terms, and then solved for.
     """

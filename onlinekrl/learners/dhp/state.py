@@ -47,7 +47,7 @@ class Standby(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """The exploration of each action. `info.age` counts steps of the square `wave`, and `info.left` those to a switch."""
+    """The exploration of each action. `info.age` counts steps of the `wave`, and `info.left` those to a switch."""
 
     info: Record
     most: Array

@@ -1,4 +1,4 @@
-"""The rare work of a DHP learner, a slice a step: refitting the model, designing tables, and changing who is in charge."""
+"""The rare work of a DHP learner, a slice a step: refits, designs, and changes of who is in charge."""
 
 from typing import NamedTuple
 
@@ -160,7 +160,13 @@ class Supervisor:
             last = stores.read(store, np.arange(max(count - HISTORY, 0), count))
             last = last[last[:, -1] > last[-1, -1] - HISTORY]
             history = brief.history[(last[:, -1] - last[-1, -1] - 1).astype(int)]
-            log = Log(last[:, :size], last[:, size:-1], history[:, :n], history[:, n] != 0.0, self.core.info["standby"] != GAIN)
+            log = Log(
+                last[:, :size],
+                last[:, size:-1],
+                history[:, :n],
+                history[:, n] != 0.0,
+                self.core.info["standby"] != GAIN,
+            )
         visited, seed = brief.visited[-1 - brief.info["moves"] :], int(brief.info["seed"])
         return (yield from design.design_learned(self.task, fits, visited, rows, self._first_level(), seed, log))
 
