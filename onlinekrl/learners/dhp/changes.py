@@ -17,9 +17,9 @@ from onlinekrl.native.compiler import inline, outline
 from onlinekrl.native.memory import Array, Record, record, zeros
 
 HIGH_PASS, SMOOTHING = 0.1, 0.1
-SLOPE, GROSS = 0.3, 1.0  # The least slope that shows a change, and one that does in a failure whatever is usual.
-FIRST, FORGIVING = 3, 0.8  # Trials that only set the usual slope, and the share of it that a trial keeps.
-CLEAR = 36.0  # A slope counts from this square of standard errors.
+SLOPE, GROSS = 0.25, 1.0  # The least slope that shows a change, and one that does in a failure whatever is usual.
+FIRST, FORGETTING = 3, 0.2  # Trials that only set the usual slope, and a later trial's share in it.
+CLEAR = 30.0  # A slope counts from this square of standard errors.
 SURE = 16.0  # A square of usual sizes.
 PATIENCE = 64  # Steps for which the errors must stay that large.
 
@@ -72,11 +72,13 @@ def _trial(watch: Watch, product: float, effect: float, ends: bool, failed: bool
     is_clear = info.effect * max(square, SLOPE * SLOPE) > CLEAR * errors and (ends or 2 * info.age >= info.span)
     if is_clear:
         info.steepest = max(info.steepest, square)
-        if (failed and square > GROSS) or (info.trials >= FIRST and square > SLOPE * SLOPE + 4.0 * info.usual_slope):
+        if (failed and square > GROSS) or (info.trials >= FIRST and square > SLOPE * SLOPE + 6.0 * info.usual_slope):
             return True
     if ends and is_clear:
-        info.trials, info.usual_slope = info.trials + 1, max(FORGIVING * info.usual_slope, min(info.steepest, SURE))
-    if ends:
+        info.trials += 1
+        info.usual_slope += max(1.0 / info.trials, FORGETTING) * (min(info.steepest, SURE) - info.usual_slope)
+    is_suspect = not is_clear and square > SLOPE * SLOPE and 4.0 * info.effect * square > CLEAR * errors
+    if ends and not is_suspect:  # A suspicion is carried into the next trial.
         info.product = info.effect = info.steepest = 0.0
     return False
 
@@ -118,6 +120,11 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
     if moved:
         info.age = 0
     return 0
+
+
+def is_proven(watch: Watch) -> bool:
+    """Whether the model has been right about the actions' effect in many trials."""
+    return bool(watch.info["trials"] >= 2 * FIRST and watch.info["usual_slope"] < 0.5 * SLOPE**2)
 
 
 def excuse(watch: Watch) -> None:

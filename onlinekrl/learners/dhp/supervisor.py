@@ -249,10 +249,10 @@ class Supervisor:
         watch.info["linked"] = False
 
     def _alarm(self, steps: int) -> None:
-        """The latest `steps` are of another plant, unless the plant's own bend, or doubt about it, is as large."""
+        """The latest `steps` are of another plant, unless an unproven kernel fit is as bent, or in as much doubt."""
         assert self.model is not None
         core, brief, fits = self.core, self.brief.info, self.fits()
-        if len(fits) > 1:
+        if len(fits) > 1 and not changes.is_proven(core.watch):
             x, changed = self._latest(min(steps, RECENT // 2))
             bent, straight = (fit.mean(x) for fit in fits)
             doubt = (fits[0].std(x) ** 2).mean(0) + (bent - straight).var(0)
