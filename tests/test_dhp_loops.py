@@ -104,6 +104,19 @@ def test_a_good_starting_gain_does_not_overflow_four_tanks():
     assert_allclose(run.rig.x[:2], plant.setpoint[:2], atol=0.003)
 
 
+@pytest.mark.parametrize("is_function", [True, False])
+def test_the_kernels_do_not_diverge_on_an_unstable_plant_with_noisy_sensors(is_function):
+    machine, rng = MACHINES["balancer"], np.random.default_rng(0)
+    (a, b), quadratic, x = trials.sampled(machine), krl.QuadraticCost(machine.q, machine.r), np.zeros(2)
+    own = (lambda x, u: (2 * np.multiply(machine.q, x), 2 * machine.r * u)) if is_function else quadratic
+    agent = krl.TrueOnlineDHP(2, -20, 20, cost=own, setpoint=[0, 0], gain=[[30, 4]], seed=0)
+    u = agent.start(x)
+    for agent.setpoint[0] in np.repeat(rng.uniform(-0.2, 0.2, 50), 150):
+        x = a @ x + b @ u
+        u = agent.step(x + machine.noise * rng.normal(size=2), 0.0)
+    assert agent.has_policy and np.abs(agent._core.actor).max() < 0.1
+
+
 def test_a_rounded_sensor_does_not_detune_a_long_hold():
     agent = krl.TrueOnlineDHP(1, 0.0, 2000.0, cost=krl.QuadraticCost(1.0, 1e-4), setpoint=107.0, seed=0)
     x, u, path = 0.0, agent.start([0.0]), []

@@ -181,8 +181,9 @@ def test_the_tables_bring_any_load_to_any_set_point_and_predict_the_way(n):
 
 @pytest.mark.parametrize("delay", [0, 3])
 def test_the_kernels_learn_nothing_on_a_linear_plant_within_its_limits(delay):
+    """The cost is a function, so that they are in use though the past matters."""
     rng, pipe, x = np.random.default_rng(0), [0.0] * delay, 0.0
-    agent = krl.TrueOnlineDHP(1, -50, 50, cost=krl.QuadraticCost(1, 0.5), setpoint=1.0, gamma=0.99, seed=0)
+    agent = krl.TrueOnlineDHP(1, -50, 50, cost=lambda x, u: (2 * x, u), setpoint=1.0, gamma=0.99, seed=0)
     u = agent.start([x])
     for t in range(1500):
         pipe.append(u[0])

@@ -13,7 +13,7 @@ def learn(s: DHP, terminated: bool) -> None:
     work, c, tables, here, there = s.scratch, s.critic, s.law.tables, s.pending, s.scratch.place
     n, blocks, point, rows = len(s.setpoint), s.dictionary.info.blocks, here.info.point, guards.directions(s)
     gamma = 0.0 if terminated and s.info.ends_at_goal else s.info.gamma
-    share = 0.0 if terminated and s.info.use_affine else s.info.kernel_discount  # No update would check it there.
+    share = 0.0 if terminated and s.info.use_affine else s.info.kernel_discount * s.info.kernel_share
 
     for i in range(rows):  # (D1)  p(x') = s + S e' + W f'
         work.next_costate[i] = guards.expected_costate(s, i)

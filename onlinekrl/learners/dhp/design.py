@@ -148,25 +148,7 @@ def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[l
     )
 
 
-def _trusted_at(
-    task: Task, fits: list[tuple[Posterior, Array]], x: Array, brief: "Terms"
-) -> Work[tuple[Loop, int, bool]]:
-    """`regulate` for the first of the fits that can be trusted at x."""
-    layout, rng = task.layout, brief.rng
-    for fit, drift in fits:
-        yield 200.0 + 0.004 * fit.roots.size
-        plant = Plant(layout, x[: layout.n_inputs], x[layout.n_state :], fit.jacobian(x), drift, brief.has_past)
-        draws = fit.jacobians(x, rng, max(brief.compared, DRAWS), SPREAD)[:, :, plant.used]
-        loop, level, is_trusted = yield from regulate(task, plant, draws[:DRAWS], brief.level, brief.astray)
-        if is_trusted and fit is not fits[-1][0]:
-            average = loop._replace(draws=fits[-1][0].jacobian(x)[None, :, plant.used])
-            is_trusted = not (yield from trust.failures(task, average, worse=ELSEWHERE))
-        if is_trusted:
-            break
-    return loop._replace(draws=draws), level, is_trusted
-
-
-class Terms(NamedTuple):
+class Shared(NamedTuple):
     """What all operating points of a design share."""
 
     rng: np.random.Generator
@@ -174,6 +156,24 @@ class Terms(NamedTuple):
     has_past: bool
     compared: int
     astray: float
+
+
+def _trusted_at(
+    task: Task, fits: list[tuple[Posterior, Array]], x: Array, shared: Shared
+) -> Work[tuple[Loop, int, bool]]:
+    """`regulate` for the first of the fits that can be trusted at x."""
+    layout, rng = task.layout, shared.rng
+    for fit, drift in fits:
+        yield 200.0 + 0.004 * fit.roots.size
+        plant = Plant(layout, x[: layout.n_inputs], x[layout.n_state :], fit.jacobian(x), drift, shared.has_past)
+        draws = fit.jacobians(x, rng, max(shared.compared, DRAWS), SPREAD)[:, :, plant.used]
+        loop, level, is_trusted = yield from regulate(task, plant, draws[:DRAWS], shared.level, shared.astray)
+        if is_trusted and fit is not fits[-1][0]:
+            average = loop._replace(draws=fits[-1][0].jacobian(x)[None, :, plant.used])
+            is_trusted = not (yield from trust.failures(task, average, worse=ELSEWHERE))
+        if is_trusted:
+            break
+    return loop._replace(draws=draws), level, is_trusted
 
 
 def design_learned(
@@ -201,20 +201,17 @@ def design_learned(
         fits = fits[-1:]
         x = yield from operating_point(task, fits[0], visited[-1], rows, 0)
         points = [(x, (yield from _suiting(task, fits, x, rows)))]
-    terms, loops, levels = (
-        Terms(
-            np.random.default_rng(seed),
-            level,
-            any(fit.has_past for fit in fits),
-            compared,
-            SURER if log and log.is_whole else ASTRAY,
-        ),
-        [],
-        [],
+    shared = Shared(
+        np.random.default_rng(seed),
+        level,
+        any(fit.has_past for fit in fits),
+        compared,
+        SURER if log and log.is_whole else ASTRAY,
     )
+    loops, levels = list[Loop](), list[int]()
     verdict, ratios = TRUSTED, None
     for x, suiting in points:
-        loop, found, is_trusted = yield from _trusted_at(task, suiting, x, terms)
+        loop, found, is_trusted = yield from _trusted_at(task, suiting, x, shared)
         if is_trusted or not loops:
             loops.append(loop)
             levels.append(found)
@@ -229,4 +226,4 @@ def design_learned(
     for loop in loops:
         tables.append((yield from finish_tables(task, loop)))
     horizon = max(loop.feedback.horizon for loop in loops)
-    return Design(tables, verdict, terms.has_past, is_curved, min(levels), horizon, ratios, fits[0])
+    return Design(tables, verdict, shared.has_past, is_curved, min(levels), horizon, ratios, fits[0])

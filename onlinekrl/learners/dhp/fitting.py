@@ -10,6 +10,7 @@ from onlinekrl import checks
 from onlinekrl.kernels.periodic import wrap_columns
 from onlinekrl.learners.dhp import design
 from onlinekrl.learners.dhp.design import NO_BETTER, TRUSTED, Design
+from onlinekrl.learners.dhp.installing import watch_by
 from onlinekrl.learners.dhp.options import numbers, setpoint_of
 from onlinekrl.learners.dhp.report import shown
 from onlinekrl.learners.dhp.state import VISITED
@@ -60,7 +61,7 @@ class FitResult:
 def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResult:
     """`TrueOnlineDHP.fit`."""
     core, layout, model = supervisor.core, supervisor.layout, supervisor.model
-    if not isinstance(model, KernelModel):
+    if model is None:
         raise ValueError("fit learns a model from the log, but this learner was given one: leave out model=")
     check_log(layout, data)
     if len(data) < FEWEST:
@@ -81,7 +82,7 @@ def fit_log(supervisor: Supervisor, data: Transitions, setpoint: Any) -> FitResu
         found = _design(supervisor, data, aims.clip(core.law.low, core.law.high))
         if found.ratios is not None:
             found = found._replace(ratios=_widened(found.ratios))
-        supervisor.watch_by(model.fitted)
+        watch_by(core, model.fitted)
         supervisor.adopt(found)
     low, middle, high = (np.nan,) * 3 if found.ratios is None else supervisor.brief.ratios.tolist()
     return FitResult(found.verdict == TRUSTED, _reason(found, data), held_out, middle, (low, high))

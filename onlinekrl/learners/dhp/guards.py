@@ -57,7 +57,7 @@ def step_size(s: DHP) -> float:
     place = s.pending
     accumulate(s.visits, 0, kernel_factor(s, place), place.kernels, s.dictionary.info.blocks)
     slowing = max(s.info.slowest, 1.0 / math.sqrt(1.0 + kernel_part(s, s.visits, 0, place) / PATIENCE))
-    return s.info.step_size * slowing / (place.info.energy + 1e-3)
+    return (s.info.kernel_share > 0.0) * s.info.step_size * slowing / (place.info.energy + 1e-3)
 
 
 @inline

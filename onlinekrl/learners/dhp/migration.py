@@ -47,11 +47,11 @@ def dhp_from_3(arrays: Arrays, fresh: Arrays) -> None:
     if not steps:
         return
     for name, table in zip(Tables._fields, tables, strict=True):
-        arrays[f"law.tables.{name}"][(0, *map(slice, table.shape))] = table
+        arrays[f"law.tables.{name}"][0][tuple(map(slice, table.shape))] = table
     arrays["law.info"]["points"], arrays["law.info"]["revised"] = 1, True
     arrays["law.reach"] = _field(old, "dictionary.scale.axes", "inverse_width", n) * 1.0
     arrays["brief.info"]["verdict"], info["has_policy"], info["due"] = TRUSTED, trust > 0.0, 0
-    info["inherited"] = min(steps, INHERITED) * (trust > 0.0) * info["learns_model"]
+    info["inherited"] = np.minimum(steps, INHERITED) * (trust > 0.0) * info["learns_model"]
     if trust == 0.0:
         arrays["standby.bias"] = tables.action[:, 0] + tables.action[:, columns(SHIFT, n)] @ (old["setpoint"] - anchor)
 

@@ -183,7 +183,7 @@ def advance(s: DHP, x: Array, reward: float, terminated: bool, truncated: bool, 
     _observe(s, x)
     _look(s, x)
     is_usual = not (moved or wild or revised or info.governed or info.doubted or s.watch.info.surprised > 0)
-    if is_usual and info.has_policy and info.inherited == 0 and s.law.info.points == 1:
+    if is_usual and info.has_policy and info.inherited == 0:
         critic.learn(s, terminated)
     else:
         trace.begin_episode(s.critic)

@@ -137,12 +137,14 @@ def new_dhp(
     """`functions` are the cost and a given model. A cost without an address is the quadratic form of `objective`."""
     n, m, blocks, size = len(setpoint), len(probe), len(dictionary.centers), law.tables.action.shape[2]
     flags = dict.fromkeys(("has_policy", "doubted", "easing", "curved", "busy", "gap", "fresh", "governed"), False)
-    info = record(**settings, **flags, due=0, inherited=0, moves=0, last_step=0.0, last_lam=0.0)
+    info = record(**settings, **flags, due=0, inherited=0, kernel_share=1.0, moves=0, last_step=0.0, last_lam=0.0)
     exploring = record(age=0.0, left=0, stake=0.0, first_stake=0.0, typical_stake=0.0)
     places = new_features(dictionary), new_place(dictionary, size), new_backup(n, m)
     vectors = zeros(m), zeros(n + m), zeros(n + m), zeros(n)
     derivatives = zeros(1, n + m), zeros(2 * n + m, n + m), zeros(n + 1, n + m), zeros(2 * n + m), zeros(n), zeros(n)
-    work = Workspace(zeros(1), zeros(m), *functions, model.store, model.surface, *places, *vectors, *derivatives)
+    work = Workspace(
+        zeros(1), zeros(m), functions[0], functions[1], model.store, model.surface, *places, *vectors, *derivatives
+    )
     work.jacobian[range(n, 2 * n + m), range(n + m)] = 1.0
     return DHP(
         port,

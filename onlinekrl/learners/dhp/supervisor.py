@@ -4,25 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.kernels.periodic import wrap_columns
-from onlinekrl.learners.dhp import changes, design, loads, trust
+from onlinekrl.learners.dhp import changes, design
 from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
+from onlinekrl.learners.dhp.installing import RECENT, latest, put_to_use, watch_by
 from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
 from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, GAIN, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
-from onlinekrl.learners.dhp.tables import Tables, has_past, install
+from onlinekrl.learners.dhp.tables import Tables, has_past
 from onlinekrl.learners.dhp.trust import Log
 from onlinekrl.models import store as stores
 from onlinekrl.models.memory import Layout
+from onlinekrl.models.model import KernelModel
 from onlinekrl.models.posterior import Posterior
 from onlinekrl.models.slices import Job, Work, finish
-from onlinekrl.models.stream import Stream
 from onlinekrl.native.memory import Array, Record, record, saved_arrays, zeros
 
 NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
 ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
 RETRIES = 2  # A policy that is doubted, or on probation, is given up when so many designs in a row are not trusted.
 PROBATION = 512  # The most steps of the model's within which a policy is on probation.
-RECENT = 96  # Steps from which the load is estimated anew for a new model.
 
 
 class Brief(NamedTuple):
@@ -39,14 +38,12 @@ class Brief(NamedTuple):
 class Supervisor:
     """It answers the compiled step's requests. A design is replayed from its `Brief` when a checkpoint is loaded."""
 
-    def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
+    def __init__(self, core: DHP, layout: Layout, model: KernelModel | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
         job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0}
         info = record(**job, verdict=NO_MODEL, level=0, failures=0, probation=0, fell=False, stale=False, since=0)
-        copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
-        self.brief = Brief(
-            info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
-        )
+        n, history, linearized = layout.n_inputs, np.zeros_like(core.agenda.history), core.scratch.linearized.copy()
+        self.brief = Brief(info, zeros(n), zeros(VISITED + 1, n), history, linearized, np.full(3, np.nan))
         self._job: Job[Design] | None = None
 
     @property
@@ -55,8 +52,10 @@ class Supervisor:
         core, law = self.core, self.core.law
         flags = min(float(core.info["gamma"]), ENDLESS), bool(law.info["tracking"]), bool(core.info["use_affine"])
         noise = self.fits()[0].noise if self.model and self.model.posterior else 0.0 * law.metric
-        limits = *core.actuator[:3], law.low, law.high
-        return Task(self.layout, *core.objective, *flags, *limits, self.brief.sizes, noise)
+        limits = core.actuator.low, core.actuator.high, core.actuator.max_change, law.low, law.high
+        return Task(
+            self.layout, core.objective.gradient, core.objective.hessian, *flags, *limits, self.brief.sizes, noise
+        )
 
     def plants(self) -> list[Plant]:
         """Those of the tables in use."""
@@ -118,7 +117,7 @@ class Supervisor:
             if model.work():
                 is_new, is_settled = model.posterior is not before, info["has_policy"] and not info["doubted"]
                 self.brief.info["stale"] &= not is_new
-                self.watch_by(model.posterior)
+                watch_by(self.core, model.fitted)
                 is_worth = (is_new or not info["curved"]) and model.core.store.info["count"] >= info["inherited"]
                 if is_worth or not is_settled:
                     self.prepare()
@@ -150,7 +149,7 @@ class Supervisor:
         plant = Plant(layout, point[:n].copy(), point[n:].copy(), slopes, drift, False)
         return (yield from design.design_known(self.task, [plant], self._first_level()))
 
-    def _from_stream(self, model: Stream) -> Work[Design]:
+    def _from_stream(self, model: KernelModel) -> Work[Design]:
         brief, store, n, size = self.brief, model.core.store, self.layout.n_inputs, self.layout.size
         fits, count, log = self.fits(), int(brief.info["rows"]), None
         yield 100.0
@@ -210,50 +209,16 @@ class Supervisor:
             info["has_policy"], info["doubted"], brief["failures"] = True, True, RETRIES
 
     def _install(self, found: Design) -> None:
-        core, sizes = self.core, self.brief.sizes
-        if not found.tables:
-            return
-        install(core.law, found.tables, found.has_past)
-        if len(found.tables) > 1:  # The kernels are over the error, so they would mix what each set point needs.
-            core.critic.weights[:] = core.actor[:] = 0.0
-        core.watch.info["linked"], core.watch.info["span"] = False, max(2 * found.horizon, 32)
-        self.brief.info["level"] = found.level
-        if found.fit is not None:
-            core.info["curved"] = found.is_curved
-        core.law.reach[:] = np.divide(core.info["curved"], design.REACH * sizes, where=sizes > 0.0, out=0.0 * sizes)
-        if found.fit is not None:
-            self._reseat(found.tables, found.has_past, found.fit)
-
-    def _reseat(self, tables: list[Tables], uses_past: bool, fit: Posterior) -> None:
-        """Estimate the load anew, from what new tables leave unexplained of the latest steps."""
-        core, layout, (x, changed) = self.core, self.layout, self._latest(RECENT)
-        anchors, n = np.array([each.anchor for each in tables]), layout.n_inputs
-        point = trust.nearest(anchors, core.agenda.aim[None], core.law.metric, layout.periods)[0][0]
-        plant = tabled_plant(layout, tables[point], uses_past)
-        away = (x - layout.rest(plant.reading, plant.action))[:, plant.used]
-        wrap_columns(away[:, :n], layout.periods)
-        closeness = (1.0 + away[:, :n] ** 2 @ (core.law.reach * (core.law.metric > 0.0)) ** 2) ** -2.0
-        loads.reseat(core.loads, changed - plant.drift - away @ plant.jacobian.T, closeness, fit.load)
-
-    def _latest(self, steps: int) -> tuple[Array, Array]:
-        """The regressors and the changes of the latest steps recorded."""
-        store, size = self.core.scratch.store, self.layout.size
-        rows = stores.read(store, np.arange(max(store.info["count"] - steps, 0), store.info["count"]))
-        return rows[:, :size], rows[:, size:-1]
-
-    def watch_by(self, fit: Posterior | None) -> None:
-        """Measure errors against this fit's noise. Rounding is far below the floor that is added."""
-        assert fit is not None
-        axes, watch = self.core.dictionary.scale.axes, self.core.watch
-        watch.precision[:] = 1.0 / (fit.noise**2 + (1e-5 * (axes["high"] - axes["low"]).clip(0.0)) ** 2 + 1e-100)
-        watch.info["linked"] = False
+        put_to_use(self.core, self.layout, found, self.brief.sizes)
+        if found.tables:
+            self.brief.info["level"] = found.level
 
     def _alarm(self, steps: int) -> None:
         """The latest `steps` are of another plant, unless an unproven kernel fit is as bent, or in as much doubt."""
         assert self.model is not None
         core, brief, fits = self.core, self.brief.info, self.fits()
         if len(fits) > 1 and not changes.is_proven(core.watch):
-            x, changed = self._latest(min(steps, RECENT // 2))
+            x, changed = latest(core, min(steps, RECENT // 2))
             bent, straight = (fit.mean(x) for fit in fits)
             doubt = (fits[0].std(x) ** 2).mean(0) + (bent - straight).var(0)
             if ((changed - bent).var(0) <= changes.SURE * doubt + 4.0 * fits[0].noise ** 2).all():
