@@ -72,7 +72,9 @@ def test_it_finds_the_riccati_solution_in_any_units(given, seed):
 
 @either_model
 def test_process_noise_is_averaged_out(given):
-    assert np.median([trials.riccati_error(seed, given, 20_000, 0.02) for seed in range(5)]) < 0.01
+    assert np.median([trials.riccati_error(seed, given, 20_000, 0.02) for seed in range(5)]) < (
+        0.005 if given else 0.02
+    )
 
 
 def test_episodes_that_mostly_fail_do_not_make_the_kernels_diverge():

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl.plants import simulation
+from onlinekrl.plants.processes import linear_loop
 from onlinekrl.plants.rigs import MACHINES
 
 MOVES = (60.0, 42.0, 55.0, 38.0, 63.0, 47.0, 58.0, 40.0)
@@ -263,6 +264,23 @@ def test_limits_hold_though_the_set_point_is_beyond_them(learning):
     run.controller.learning = learning
     path = run.follow(65.0, 35.0, 56.5, 44.0, 80.0)[:, 3]
     assert 43.0 - 0.4 < path.min() < 43.5 and 56.5 < path.max() < 57.0 + 0.4
+
+
+def test_a_plant_that_first_goes_the_wrong_way_is_not_misjudged_and_keeps_its_limit():
+    task = {"weights": ([1.0], 0.1), "setpoint": [0.0], "span": (-10.0, 10.0), "settling": 150.0, "noise": 0.05}
+    a, b = [[-0.05, 0.2], [0.0, -0.25]], [-0.15, 0.25]  # 2 / (20 s + 1) - 1 / (4 s + 1)
+    plant = linear_loop(a, b, 1.0, state=[0.0, 0.0], rest=0.0, limits=(-50.0, 50.0), **task)
+    for seed in range(3):
+        run = Run(agent := learner(plant, controller=pi(plant, 0.4), obs_high=8.0, seed=seed), plant, seed)
+        assert run.follow(7.0)[:, 3].min() > -3.0
+        run.follow(-5.0, 3.0, -10.0, 5.0)
+        path = run.follow(15.0, -10.0, 15.0, 0.0)[:, 3]
+        assert agent.has_policy and path.max() < 8.3 and path.min() < -9.5
+
+
+def test_a_model_in_which_the_action_does_nothing_never_takes_charge():
+    (run := Run(learner(probe=0.0), krl.plants.dead_time(noise=0.0))).follow(60.0, 40.0)
+    assert not run.controller.has_policy
 
 
 def test_a_limit_on_a_reading_with_no_cost_holds():

@@ -69,7 +69,10 @@ def _trial(watch: Watch, product: float, effect: float, ends: bool, failed: bool
     info.product, info.effect = info.product + product, info.effect + effect
     slope, errors = info.product / (info.effect + 1e-300), max(info.usual_energy / len(watch.precision), 1.0)
     square = slope * slope
-    is_clear = info.effect * max(square, SLOPE * SLOPE) > CLEAR * errors and (ends or 2 * info.age >= info.span)
+    shown = info.effect * max(square if failed else min(square, 0.25), SLOPE * SLOPE) / (CLEAR * errors)
+    if shown > 1.0 and info.motion < 0.002 * info.effect:  # The move is over. What follows would be a load's doing.
+        info.age, ends = max(info.age, info.span), True
+    is_clear = shown > 1.0 and (ends or 2 * info.age >= info.span)
     if is_clear:
         info.steepest = max(info.steepest, square)
         if (failed and square > GROSS) or (info.trials >= FIRST and square > SLOPE * SLOPE + 6.0 * info.usual_slope):
@@ -77,7 +80,7 @@ def _trial(watch: Watch, product: float, effect: float, ends: bool, failed: bool
     if ends and is_clear:
         info.trials += 1
         info.usual_slope += max(1.0 / info.trials, FORGETTING) * (min(info.steepest, SURE) - info.usual_slope)
-    is_suspect = not is_clear and square > SLOPE * SLOPE and 4.0 * info.effect * square > CLEAR * errors
+    is_suspect = not is_clear and square > SLOPE * SLOPE and shown > 0.25
     if ends and not is_suspect:  # A suspicion is carried into the next trial.
         info.product = info.effect = info.steepest = 0.0
     return False
@@ -106,7 +109,7 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
     else:
         info.usual_energy += max(0.002 * (info.energy - info.usual_energy), 0.0)
         info.surprised, info.peak = 0, 0.0
-    if info.surprised > PATIENCE and info.motion > 0.1 * info.energy > 0.01 * info.peak:
+    if info.surprised > PATIENCE and info.motion > 0.1 * info.energy > 0.05 * info.peak:
         return info.surprised
 
     steps = info.age if info.age <= info.span else info.surprised

@@ -9,6 +9,7 @@ from onlinekrl.native.memory import Array
 
 MARGIN = 0.3  # A reading may go this much farther than is predicted.
 BACK_OFF = 0.7  # Of a reading's noise: how far inside its limit it is held.
+SLACK = 0.006  # Of its usual error: what a wrong-way response may cross by, or it could never leave the limit.
 LEVERAGE = 0.2  # A prediction is watched if the action has this share of its greatest effect on it.
 
 
@@ -32,7 +33,9 @@ def design_guards(task: Task, plant: Plant, feedback: Feedback, solution: Soluti
         effects = excess[:, actions]
         cheapest = np.linalg.solve(feedback.curvature, effects.T).T
         leverage = np.sqrt((effects * cheapest).sum(1))
-        watched = np.flatnonzero(effects @ cheapest[leverage.argmax()] > LEVERAGE * leverage.max() ** 2)
+        along = effects @ cheapest[leverage.argmax()] / (leverage.max() ** 2 + 1e-300)
+        excess[along < 0.0, 0] -= task.noise[i] + SLACK * task.sizes[i]
+        watched = np.flatnonzero((along > LEVERAGE) | (along < -0.5 * LEVERAGE))
         watched = _most_different(watched, excess[:, columns(ERROR, n)] * task.sizes, leverage)
         rows[: len(watched)] = excess[watched] @ departure / leverage[watched, None]
         steps[: len(watched)] = cheapest[watched] / leverage[watched, None]

@@ -21,6 +21,7 @@ from onlinekrl.native.memory import Array, Record, record, saved_arrays, zeros
 NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
 ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
 RETRIES = 2  # A policy that is doubted, or on probation, is given up when so many designs in a row are not trusted.
+FEWEST = 40  # Steps from which a policy may first take charge.
 PROBATION = 512  # The most steps of the model's within which a policy is on probation.
 
 
@@ -41,7 +42,9 @@ class Supervisor:
     def __init__(self, core: DHP, layout: Layout, model: KernelModel | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
         job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0}
-        info = record(**job, verdict=NO_MODEL, level=0, failures=0, probation=0, fell=False, stale=False, since=0)
+        info = record(
+            **job, verdict=NO_MODEL, level=0, failures=0, streak=0, probation=0, fell=False, stale=False, since=0
+        )
         n, history, linearized = layout.n_inputs, np.zeros_like(core.agenda.history), core.scratch.linearized.copy()
         self.brief = Brief(info, zeros(n), zeros(VISITED + 1, n), history, linearized, np.full(3, np.nan))
         self._job: Job[Design] | None = None
@@ -107,7 +110,7 @@ class Supervisor:
         if info["busy"]:
             job, self._job = self._job or Job(self._design()), None  # After an interruption, it begins again.
             if job.advance():
-                self.adopt(job.result)
+                self.adopt(self._confirmed(job.result))
             else:
                 self._job = job
         elif model is None:
@@ -177,6 +180,23 @@ class Supervisor:
 
     def _first_level(self) -> int:
         return max(int(self.brief.info["level"]) - 1, 0) if self.core.info["has_policy"] else 0
+
+    def _confirmed(self, found: Design) -> Design:
+        """A first trust must be repeated, from enough steps: a few can fit a plant that is about to turn round.
+
+        A plant that nothing holds cannot wait if it falls or is unstable, and need not if it has no set point.
+        """
+        info, brief = self.core.info, self.brief.info
+        brief["streak"] = brief["streak"] + 1 if found.verdict == TRUSTED and not info["has_policy"] else 0
+        if not brief["streak"] or self.model is None:
+            return found
+        if info["standby"] == NOBODY:
+            a = tabled_plant(self.layout, found.tables[0], found.has_past).a
+            is_unstable = abs(np.linalg.matrix_power(a, 128).trace()) > 4.0 * self.layout.n_inputs
+            if brief["fell"] or is_unstable or not self.core.law.info["tracking"]:
+                return found
+        fewest = FEWEST * (2 if info["standby"] == NOBODY else 1)  # A probe alone shows the slow response late.
+        return found if brief["streak"] > 1 and brief["rows"] >= fewest else found._replace(verdict=UNSURE)
 
     def adopt(self, found: Design) -> None:
         """Put a design in charge if it is trusted. If not, it only serves to estimate the load until one is.
