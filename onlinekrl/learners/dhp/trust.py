@@ -93,7 +93,8 @@ def misses(task: Task, loop: Loop, astray: float) -> Work[int]:
         decay = (1.0 + 0.125 / loop.feedback.horizon) * np.eye(plant.size) - loop.feedback.closed - unforeseen @ acting
         errors = np.linalg.solve(decay, unforeseen @ np.vstack([state, action]))[:, :n]
         missed[part] = ~(errors.mT**2 @ weights < astray**2 * (weights @ state[:n] ** 2).max()).all(1)
-    is_steered = (weights @ state[:n] ** 2 > 0.01 * weights * task.sizes**2).any()  # Some reading follows at all.
+    follows = state[:n] - loop.solution.rest[:n, columns(ERROR, n)] * task.sizes  # Not by merely staying as it is.
+    is_steered = (weights @ follows**2 > 0.01 * weights * task.sizes**2).any()
     return int((missed | ~is_steered).sum()) * bool(weights.any())
 
 
