@@ -99,6 +99,23 @@ def test_the_kernels_swing_up_a_pendulum_that_the_affine_part_cannot():
     assert swing_up(0, step_size=1e-300) < -600
 
 
+def test_the_kernels_start_a_car_from_rest_on_a_cost_that_favours_speed():
+    def hurry(x, u):
+        return (0.0, -2 * x[1] / 0.07**2), 0.2 * u
+
+    agent, reached = krl.TrueOnlineDHP(2, -1, 1, cost=hurry, termination="goal", seed=0), []
+    for x in np.c_[np.random.default_rng(0).uniform(-0.6, -0.4, 30), np.zeros(30)]:
+        agent.learning, u = len(reached) < 25, agent.start(x)
+        for _ in range(999):
+            speed = np.clip(x[1] + 0.0015 * u[0] - 0.0025 * np.cos(3 * x[0]), -0.07, 0.07)
+            x = (x[0] + speed, speed) if x[0] + speed > -1.2 else (-1.2, 0.0)
+            u = agent.step(x, 0.0, x[0] >= 0.45)
+            if x[0] >= 0.45:
+                break
+        reached.append(x[0] >= 0.45)
+    assert all(reached[-5:])
+
+
 def test_it_tracks_set_points_under_an_unknown_load():
     cost, error = trials.tracking_scores(SERVO)
     assert cost < 1.1 and error < 0.01

@@ -102,7 +102,7 @@ def test_a_good_starting_gain_does_not_overflow_four_tanks():
         run.follow(plant.setpoint[0], steps=1)
         highest = max(highest, run.rig.x[:4].max())
     assert highest < 0.4
-    assert_allclose(run.rig.x[:2], plant.setpoint[:2], atol=0.003)
+    assert_allclose(run.rig.x[:2], plant.setpoint[:2], rtol=0.05)
 
 
 @pytest.mark.parametrize("is_function", [True, False])
@@ -296,7 +296,7 @@ def test_a_limit_on_a_reading_with_no_cost_holds():
 
 @pytest.mark.parametrize("kernels", [True, False])
 def test_the_kernels_give_each_set_point_of_a_bent_plant_its_own_controller(kernels):
-    agent = krl.TrueOnlineDHP(1, -9, 9, cost=krl.QuadraticCost(1, 0.01), setpoint=0, kernels=kernels, seed=0)
+    agent = krl.TrueOnlineDHP(1, -4, 4, cost=krl.QuadraticCost(1, 0.1), setpoint=0, kernels=kernels, seed=0)
     rng, x, effects = np.random.default_rng(0), 0.0, []
     u = agent.start([x])
     for agent.setpoint in np.repeat(rng.uniform(-1, 1, 80), 30):

@@ -74,7 +74,7 @@ def _wave(s: DHP, action: Array) -> None:
     if switches:
         info.left = 1 + int(uniform(rng) * (2.0 + 0.2 * info.age))
     is_seen = False
-    for i in range(len(s.setpoint) if s.info.standby == NOBODY else 0):
+    for i in range(len(s.setpoint) if s.info.standby == NOBODY and not s.info.fresh else 0):  # Not at a stop.
         moved = s.watch.extremes[1, i] - s.watch.extremes[0, i]
         is_seen |= s.law.metric[i] > 0.0 and moved * math.sqrt(s.watch.precision[i]) > SEEN
     info.age, info.left = info.age + (0.1 if is_seen else 1.0), info.left - 1

@@ -59,7 +59,8 @@ def _reseat(core: DHP, layout: Layout, tables: list[Tables], uses_past: bool, fi
     away = (x - layout.rest(plant.reading, plant.action))[:, plant.used]
     wrap_columns(away[:, :n], layout.periods)
     closeness = (1.0 + away[:, :n] ** 2 @ (core.law.reach * (core.law.metric > 0.0)) ** 2) ** -2.0
-    loads.reseat(core.loads, changed - plant.drift - away @ plant.jacobian.T, closeness, fit.load)
+    earlier, haste = (fit.load, 1.0) if core.law.info["tracking"] else (0.0 * fit.load, loads.CALM)
+    loads.reseat(core.loads, changed - plant.drift - away @ plant.jacobian.T, closeness, earlier, haste)
 
 
 def latest(core: DHP, steps: int) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import math
 from onlinekrl.kernels.features import locate
 from onlinekrl.kernels.periodic import wrap
 from onlinekrl.learners.dhp.features import Place, fade_at, linear, squared_widths
-from onlinekrl.learners.dhp.loads import observe_load, set_load
+from onlinekrl.learners.dhp.loads import CALM, observe_load, set_load
 from onlinekrl.learners.dhp.state import DHP, aim_of, clip, entry, kernel_factor
 from onlinekrl.learners.dhp.tables import ACTION, ERROR, LOAD, SHIFT, first
 from onlinekrl.models.memory import measure, push, rest
@@ -40,7 +40,7 @@ def remember(s: DHP, obs: Array, wild: bool, finds_load: bool) -> None:
         rest(s.memory, obs, s.memory.action)
         return
     for i in range(len(obs) if finds_load and not s.law.info.revised else 0):
-        observe_load(s.loads, i, s.scratch.residual[i], s.pending.info.closeness)
+        observe_load(s.loads, i, s.scratch.residual[i], s.pending.info.closeness, 1.0 if s.law.info.tracking else CALM)
     push(s.memory, obs)
 
 

@@ -14,6 +14,7 @@ from onlinekrl.native.memory import Array, zeros
 RATES = (0.003, 0.03, 0.15, 0.5)
 PRIORS = (1.0, 1.0, 0.1, 0.01)
 FADING = 1.0 / 16.0  # Of the squared errors. The likelihood of 16 errors of unknown size is their sum to the power -8.
+CALM = 0.1  # The haste without a set point, where no offset is to be removed and noise only costs.
 TINY = 1e-30
 
 
@@ -31,20 +32,20 @@ def new_loads(n: int) -> Loads:
 
 
 @outline
-def observe_load(loads: Loads, i: int, residual: float, weight: float) -> None:
-    """Take in what the model left unexplained of reading i's change."""
+def observe_load(loads: Loads, i: int, residual: float, weight: float, haste: float = 1.0) -> None:
+    """Take in what the model left unexplained of reading i's change. A `haste` under 1 favours and slows the slowest."""
     least = np.inf
     for k in range(len(RATES)):
         error = residual - loads.averages[i, k]
         loads.losses[i, k] += weight * (error * error + TINY - FADING * loads.losses[i, k])
-        loads.averages[i, k] += weight * RATES[k] * error
+        loads.averages[i, k] += weight * RATES[k] * (1.0 if k else haste) * error
         least = min(least, loads.losses[i, k])
     total = mass = 0.0
     for k in range(len(RATES)):
         share = (least + TINY) / (loads.losses[i, k] + TINY)
         share *= share
         share *= share
-        share *= share * PRIORS[k]
+        share *= share * PRIORS[k] * (haste * haste * haste if k else 1.0)
         total, mass = total + share * loads.averages[i, k], mass + share
     loads.blended[i] = total / mass
 
@@ -57,9 +58,9 @@ def set_load(loads: Loads, i: int, load: float) -> None:
         loads.averages[i, k] = load
 
 
-def reseat(loads: Loads, residuals: Array, closeness: Array, earlier: Array) -> None:
+def reseat(loads: Loads, residuals: Array, closeness: Array, earlier: Array, haste: float = 1.0) -> None:
     """Make the averages those of a new model: of its recent `residuals`, oldest first, after the load `earlier`."""
-    rates = np.outer(closeness, RATES)
+    rates = np.outer(closeness, (haste * RATES[0], *RATES[1:]))
     weights = rates / (1.0 - rates) * np.cumprod(1.0 - rates[::-1], axis=0)[::-1]
     loads.averages[:] = residuals.T @ weights + np.outer(earlier, 1.0 - weights.sum(0))
-    loads.blended[:] = loads.averages[:, 1]
+    loads.blended[:] = loads.averages[:, int(haste == 1.0)]

@@ -215,7 +215,7 @@ def tabulate(
         plant.reading,
         affine * solution.action,
         plant.jacobian @ plant.deviation + plant.constant(plant.drift),
-        solution.rest[:n] - plant.terms[columns(SHIFT, n)],
+        task.tracking * (solution.rest[:n] - plant.terms[columns(SHIFT, n)]),
         solution.hold,
         lifted,
         *guards,

@@ -74,7 +74,8 @@ class Supervisor:
             elif request % REQUESTS == ALARM:
                 self._alarm(request // REQUESTS)
             else:
-                self.brief.info["fell"] |= request == CATCH_UP and not self.core.info["ends_at_goal"]
+                if request == CATCH_UP and not self.core.info["ends_at_goal"]:
+                    self._note_fall()
                 self._work()
                 while request == CATCH_UP and (self.core.info["busy"] or self._is_refit_due()):
                     self._work()
@@ -100,6 +101,13 @@ class Supervisor:
     def cancel(self) -> None:
         """Drop the design under way."""
         self._job, self.core.info["busy"] = None, False
+
+    def _note_fall(self) -> None:
+        """What is in charge has failed, so the next design is wanted now, from whatever steps there are."""
+        store, layout = self.core.scratch.store.info, self.layout
+        self.brief.info["fell"], self.brief.info["failures"] = True, RETRIES
+        if layout.n_inputs + layout.n_actuators + 1 < store["count"] < FEWEST:
+            store["due"] = min(store["due"], store["seen"])
 
     def _is_refit_due(self) -> bool:
         store = self.core.scratch.store.info
@@ -184,7 +192,7 @@ class Supervisor:
     def _confirmed(self, found: Design) -> Design:
         """A first trust must be repeated, from enough steps: a few can fit a plant that is about to turn round.
 
-        A plant that nothing holds cannot wait if it falls or is unstable, and need not if it has no set point.
+        A plant that nothing holds cannot wait if it falls or drifts away, and need not if it has no set point.
         """
         info, brief = self.core.info, self.brief.info
         brief["streak"] = brief["streak"] + 1 if found.verdict == TRUSTED and not info["has_policy"] else 0
@@ -192,8 +200,8 @@ class Supervisor:
             return found
         if info["standby"] == NOBODY:
             a = tabled_plant(self.layout, found.tables[0], found.has_past).a
-            is_unstable = abs(np.linalg.matrix_power(a, 128).trace()) > 4.0 * self.layout.n_inputs
-            if brief["fell"] or is_unstable or not self.core.law.info["tracking"]:
+            drifts = abs(np.linalg.matrix_power(a, 128).trace()) > 0.9
+            if brief["fell"] or drifts or not self.core.law.info["tracking"]:
                 return found
         fewest = FEWEST * (2 if info["standby"] == NOBODY else 1)  # A probe alone shows the slow response late.
         return found if brief["streak"] > 1 and brief["rows"] >= fewest else found._replace(verdict=UNSURE)

@@ -24,7 +24,7 @@ class Tables(NamedTuple):
     anchor: Array  # (n,): the readings at the operating point.
     action: Array  # (m, terms)
     change: Array  # (n, terms): of the readings in the next step, without the load.
-    rest: Array  # (n, terms): the error at which the loop comes to rest.
+    rest: Array  # (n, terms): the error at which the loop comes to rest; 0 without a set point.
     hold: Array  # (m, terms): what the cost measures the action from.
     lift: Array  # The action and the past of a plant at rest, from the terms before them.
     guards: Array  # (guards, terms): by how much a limit would be crossed, some steps from now.
