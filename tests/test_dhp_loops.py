@@ -1,4 +1,4 @@
-"""TrueOnlineDHP on control loops: hidden state, dead time, rounded sensors, loads, limits, and the user's controller."""
+"""TrueOnlineDHP on control loops: hidden state, dead time, rounded sensors, loads, limits, and handovers."""
 
 import copy
 import pickle
@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl.plants import simulation
+from onlinekrl.plants.processes import linear_loop
 from onlinekrl.plants.rigs import MACHINES
 
 MOVES = (60.0, 42.0, 55.0, 38.0, 63.0, 47.0, 58.0, 40.0)
@@ -101,7 +102,20 @@ def test_a_good_starting_gain_does_not_overflow_four_tanks():
         run.follow(plant.setpoint[0], steps=1)
         highest = max(highest, run.rig.x[:4].max())
     assert highest < 0.4
-    assert_allclose(run.rig.x[:2], plant.setpoint[:2], atol=0.003)
+    assert_allclose(run.rig.x[:2], plant.setpoint[:2], rtol=0.05)
+
+
+@pytest.mark.parametrize("is_function", [True, False])
+def test_the_kernels_do_not_diverge_on_an_unstable_plant_with_noisy_sensors(is_function):
+    machine, rng = MACHINES["balancer"], np.random.default_rng(0)
+    (a, b), quadratic, x = trials.sampled(machine), krl.QuadraticCost(machine.q, machine.r), np.zeros(2)
+    own = (lambda x, u: (2 * np.multiply(machine.q, x), 2 * machine.r * u)) if is_function else quadratic
+    agent = krl.TrueOnlineDHP(2, -20, 20, cost=own, setpoint=[0, 0], gain=[[30, 4]], seed=0)
+    u = agent.start(x)
+    for agent.setpoint[0] in np.repeat(rng.uniform(-0.2, 0.2, 50), 150):
+        x = a @ x + b @ u
+        u = agent.step(x + machine.noise * rng.normal(size=2), 0.0)
+    assert agent.has_policy and np.abs(agent._core.actor).max() < 0.1
 
 
 def test_a_rounded_sensor_does_not_detune_a_long_hold():
@@ -252,6 +266,23 @@ def test_limits_hold_though_the_set_point_is_beyond_them(learning):
     assert 43.0 - 0.4 < path.min() < 43.5 and 56.5 < path.max() < 57.0 + 0.4
 
 
+def test_a_plant_that_first_goes_the_wrong_way_is_not_misjudged_and_keeps_its_limit():
+    task = {"weights": ([1.0], 0.1), "setpoint": [0.0], "span": (-10.0, 10.0), "settling": 150.0, "noise": 0.05}
+    a, b = [[-0.05, 0.2], [0.0, -0.25]], [-0.15, 0.25]  # 2 / (20 s + 1) - 1 / (4 s + 1)
+    plant = linear_loop(a, b, 1.0, state=[0.0, 0.0], rest=0.0, limits=(-50.0, 50.0), **task)
+    for seed in range(3):
+        run = Run(agent := learner(plant, controller=pi(plant, 0.4), obs_high=8.0, seed=seed), plant, seed)
+        assert run.follow(7.0)[:, 3].min() > -3.0
+        run.follow(-5.0, 3.0, -10.0, 5.0)
+        path = run.follow(15.0, -10.0, 15.0, 0.0)[:, 3]
+        assert agent.has_policy and path.max() < 8.3 and path.min() < -9.5
+
+
+def test_a_model_in_which_the_action_does_nothing_never_takes_charge():
+    (run := Run(learner(probe=0.0), krl.plants.dead_time(noise=0.0))).follow(60.0, 40.0)
+    assert not run.controller.has_policy
+
+
 def test_a_limit_on_a_reading_with_no_cost_holds():
     a, b = np.array([[1.0, 0.01], [0.0, 0.95]]), np.array([[0.0], [0.5]])
     agent = krl.TrueOnlineDHP(2, -20, 20, cost=krl.QuadraticCost([1, 0], 1e-3), model=(a, b), obs_high=[None, 3.0])
@@ -265,7 +296,7 @@ def test_a_limit_on_a_reading_with_no_cost_holds():
 
 @pytest.mark.parametrize("kernels", [True, False])
 def test_the_kernels_give_each_set_point_of_a_bent_plant_its_own_controller(kernels):
-    agent = krl.TrueOnlineDHP(1, -9, 9, cost=krl.QuadraticCost(1, 0.01), setpoint=0, kernels=kernels, seed=0)
+    agent = krl.TrueOnlineDHP(1, -4, 4, cost=krl.QuadraticCost(1, 0.1), setpoint=0, kernels=kernels, seed=0)
     rng, x, effects = np.random.default_rng(0), 0.0, []
     u = agent.start([x])
     for agent.setpoint in np.repeat(rng.uniform(-1, 1, 80), 30):

@@ -38,7 +38,8 @@ def expected_costate(s: DHP, row: int) -> float:
 def bound(s: DHP, saturated: bool) -> float:
     """The factor that keeps the target within `SUMMED` times the steepest cost so far, or twice the affine part.
 
-    That is in `scratch.target`. With an action at its limit, an unstable plant's costate grows without end. Otherwise the bound is far looser.
+    That part is in `scratch.target`. With an action at its limit, an unstable plant's costate grows without end.
+    Otherwise the bound is far looser.
     """
     work, size, allowed, line = s.scratch, 0.0, 0.0, 0.0
     for i in range(len(s.steepest)):
@@ -56,7 +57,7 @@ def step_size(s: DHP) -> float:
     place = s.pending
     accumulate(s.visits, 0, kernel_factor(s, place), place.kernels, s.dictionary.info.blocks)
     slowing = max(s.info.slowest, 1.0 / math.sqrt(1.0 + kernel_part(s, s.visits, 0, place) / PATIENCE))
-    return s.info.step_size * slowing / (place.info.energy + 1e-3)
+    return (s.info.kernel_share > 0.0) * s.info.step_size * slowing / (place.info.energy + 1e-3)
 
 
 @inline

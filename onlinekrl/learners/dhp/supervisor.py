@@ -1,28 +1,28 @@
-"""The rare work of a DHP learner, a slice a step: refitting the model, designing tables, and changing who is in charge."""
+"""The rare work of a DHP learner, a slice a step: refits, designs, and changes of who is in charge."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from onlinekrl.kernels.periodic import wrap_columns
-from onlinekrl.learners.dhp import changes, design, loads, trust
+from onlinekrl.learners.dhp import changes, design
 from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
+from onlinekrl.learners.dhp.installing import RECENT, latest, put_to_use, watch_by
 from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
 from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, GAIN, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
-from onlinekrl.learners.dhp.tables import Tables, has_past, install
+from onlinekrl.learners.dhp.tables import Tables, has_past
 from onlinekrl.learners.dhp.trust import Log
 from onlinekrl.models import store as stores
 from onlinekrl.models.memory import Layout
+from onlinekrl.models.model import KernelModel
 from onlinekrl.models.posterior import Posterior
 from onlinekrl.models.slices import Job, Work, finish
-from onlinekrl.models.stream import Stream
 from onlinekrl.native.memory import Array, Record, record, saved_arrays, zeros
 
 NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
 ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
 RETRIES = 2  # A policy that is doubted, or on probation, is given up when so many designs in a row are not trusted.
+FEWEST = 40  # Steps from which a policy may first take charge.
 PROBATION = 512  # The most steps of the model's within which a policy is on probation.
-RECENT = 96  # Steps from which the load is estimated anew for a new model.
 
 
 class Brief(NamedTuple):
@@ -39,14 +39,14 @@ class Brief(NamedTuple):
 class Supervisor:
     """It answers the compiled step's requests. A design is replayed from its `Brief` when a checkpoint is loaded."""
 
-    def __init__(self, core: DHP, layout: Layout, model: Stream | None, has_default_discount: bool) -> None:
+    def __init__(self, core: DHP, layout: Layout, model: KernelModel | None, has_default_discount: bool) -> None:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
         job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0}
-        info = record(**job, verdict=NO_MODEL, level=0, failures=0, probation=0, fell=False, stale=False, since=0)
-        copies = (np.zeros_like(array) for array in (core.agenda.history, core.scratch.linearized))
-        self.brief = Brief(
-            info, zeros(layout.n_inputs), zeros(VISITED + 1, layout.n_inputs), *copies, np.full(3, np.nan)
+        info = record(
+            **job, verdict=NO_MODEL, level=0, failures=0, streak=0, probation=0, fell=False, stale=False, since=0
         )
+        n, history, linearized = layout.n_inputs, np.zeros_like(core.agenda.history), core.scratch.linearized.copy()
+        self.brief = Brief(info, zeros(n), zeros(VISITED + 1, n), history, linearized, np.full(3, np.nan))
         self._job: Job[Design] | None = None
 
     @property
@@ -55,8 +55,10 @@ class Supervisor:
         core, law = self.core, self.core.law
         flags = min(float(core.info["gamma"]), ENDLESS), bool(law.info["tracking"]), bool(core.info["use_affine"])
         noise = self.fits()[0].noise if self.model and self.model.posterior else 0.0 * law.metric
-        limits = *core.actuator[:3], law.low, law.high
-        return Task(self.layout, *core.objective, *flags, *limits, self.brief.sizes, noise)
+        limits = core.actuator.low, core.actuator.high, core.actuator.max_change, law.low, law.high
+        return Task(
+            self.layout, core.objective.gradient, core.objective.hessian, *flags, *limits, self.brief.sizes, noise
+        )
 
     def plants(self) -> list[Plant]:
         """Those of the tables in use."""
@@ -72,7 +74,8 @@ class Supervisor:
             elif request % REQUESTS == ALARM:
                 self._alarm(request // REQUESTS)
             else:
-                self.brief.info["fell"] |= request == CATCH_UP and not self.core.info["ends_at_goal"]
+                if request == CATCH_UP and not self.core.info["ends_at_goal"]:
+                    self._note_fall()
                 self._work()
                 while request == CATCH_UP and (self.core.info["busy"] or self._is_refit_due()):
                     self._work()
@@ -99,6 +102,13 @@ class Supervisor:
         """Drop the design under way."""
         self._job, self.core.info["busy"] = None, False
 
+    def _note_fall(self) -> None:
+        """What is in charge has failed, so the next design is wanted now, from whatever steps there are."""
+        store, layout = self.core.scratch.store.info, self.layout
+        self.brief.info["fell"], self.brief.info["failures"] = True, RETRIES
+        if layout.n_inputs + layout.n_actuators + 1 < store["count"] < FEWEST:
+            store["due"] = min(store["due"], store["seen"])
+
     def _is_refit_due(self) -> bool:
         store = self.core.scratch.store.info
         return self.model is not None and bool(store["seen"] >= store["due"] and store["count"] >= 2)
@@ -108,7 +118,7 @@ class Supervisor:
         if info["busy"]:
             job, self._job = self._job or Job(self._design()), None  # After an interruption, it begins again.
             if job.advance():
-                self.adopt(job.result)
+                self.adopt(self._confirmed(job.result))
             else:
                 self._job = job
         elif model is None:
@@ -118,7 +128,7 @@ class Supervisor:
             if model.work():
                 is_new, is_settled = model.posterior is not before, info["has_policy"] and not info["doubted"]
                 self.brief.info["stale"] &= not is_new
-                self.watch_by(model.posterior)
+                watch_by(self.core, model.fitted)
                 is_worth = (is_new or not info["curved"]) and model.core.store.info["count"] >= info["inherited"]
                 if is_worth or not is_settled:
                     self.prepare()
@@ -150,7 +160,7 @@ class Supervisor:
         plant = Plant(layout, point[:n].copy(), point[n:].copy(), slopes, drift, False)
         return (yield from design.design_known(self.task, [plant], self._first_level()))
 
-    def _from_stream(self, model: Stream) -> Work[Design]:
+    def _from_stream(self, model: KernelModel) -> Work[Design]:
         brief, store, n, size = self.brief, model.core.store, self.layout.n_inputs, self.layout.size
         fits, count, log = self.fits(), int(brief.info["rows"]), None
         yield 100.0
@@ -160,7 +170,13 @@ class Supervisor:
             last = stores.read(store, np.arange(max(count - HISTORY, 0), count))
             last = last[last[:, -1] > last[-1, -1] - HISTORY]
             history = brief.history[(last[:, -1] - last[-1, -1] - 1).astype(int)]
-            log = Log(last[:, :size], last[:, size:-1], history[:, :n], history[:, n] != 0.0, self.core.info["standby"] != GAIN)
+            log = Log(
+                last[:, :size],
+                last[:, size:-1],
+                history[:, :n],
+                history[:, n] != 0.0,
+                self.core.info["standby"] != GAIN,
+            )
         visited, seed = brief.visited[-1 - brief.info["moves"] :], int(brief.info["seed"])
         return (yield from design.design_learned(self.task, fits, visited, rows, self._first_level(), seed, log))
 
@@ -172,6 +188,23 @@ class Supervisor:
 
     def _first_level(self) -> int:
         return max(int(self.brief.info["level"]) - 1, 0) if self.core.info["has_policy"] else 0
+
+    def _confirmed(self, found: Design) -> Design:
+        """A first trust must be repeated, from enough steps: a few can fit a plant that is about to turn round.
+
+        A plant that nothing holds cannot wait if it falls or drifts away, and need not if it has no set point.
+        """
+        info, brief = self.core.info, self.brief.info
+        brief["streak"] = brief["streak"] + 1 if found.verdict == TRUSTED and not info["has_policy"] else 0
+        if not brief["streak"] or self.model is None:
+            return found
+        if info["standby"] == NOBODY:
+            a = tabled_plant(self.layout, found.tables[0], found.has_past).a
+            drifts = abs(np.linalg.matrix_power(a, 128).trace()) > 0.9
+            if brief["fell"] or drifts or not self.core.law.info["tracking"]:
+                return found
+        fewest = FEWEST * (2 if info["standby"] == NOBODY else 1)  # A probe alone shows the slow response late.
+        return found if brief["streak"] > 1 and brief["rows"] >= fewest else found._replace(verdict=UNSURE)
 
     def adopt(self, found: Design) -> None:
         """Put a design in charge if it is trusted. If not, it only serves to estimate the load until one is.
@@ -204,50 +237,16 @@ class Supervisor:
             info["has_policy"], info["doubted"], brief["failures"] = True, True, RETRIES
 
     def _install(self, found: Design) -> None:
-        core, sizes = self.core, self.brief.sizes
-        if not found.tables:
-            return
-        install(core.law, found.tables, found.has_past)
-        if len(found.tables) > 1:  # The kernels are over the error, so they would mix what each set point needs.
-            core.critic.weights[:] = core.actor[:] = 0.0
-        core.watch.info["linked"], core.watch.info["span"] = False, max(2 * found.horizon, 32)
-        self.brief.info["level"] = found.level
-        if found.fit is not None:
-            core.info["curved"] = found.is_curved
-        core.law.reach[:] = np.divide(core.info["curved"], design.REACH * sizes, where=sizes > 0.0, out=0.0 * sizes)
-        if found.fit is not None:
-            self._reseat(found.tables, found.has_past, found.fit)
-
-    def _reseat(self, tables: list[Tables], uses_past: bool, fit: Posterior) -> None:
-        """Estimate the load anew, from what new tables leave unexplained of the latest steps."""
-        core, layout, (x, changed) = self.core, self.layout, self._latest(RECENT)
-        anchors, n = np.array([each.anchor for each in tables]), layout.n_inputs
-        point = trust.nearest(anchors, core.agenda.aim[None], core.law.metric, layout.periods)[0][0]
-        plant = tabled_plant(layout, tables[point], uses_past)
-        away = (x - layout.rest(plant.reading, plant.action))[:, plant.used]
-        wrap_columns(away[:, :n], layout.periods)
-        closeness = (1.0 + away[:, :n] ** 2 @ (core.law.reach * (core.law.metric > 0.0)) ** 2) ** -2.0
-        loads.reseat(core.loads, changed - plant.drift - away @ plant.jacobian.T, closeness, fit.load)
-
-    def _latest(self, steps: int) -> tuple[Array, Array]:
-        """The regressors and the changes of the latest steps recorded."""
-        store, size = self.core.scratch.store, self.layout.size
-        rows = stores.read(store, np.arange(max(store.info["count"] - steps, 0), store.info["count"]))
-        return rows[:, :size], rows[:, size:-1]
-
-    def watch_by(self, fit: Posterior | None) -> None:
-        """Measure errors against this fit's noise. Rounding is far below the floor that is added."""
-        assert fit is not None
-        axes, watch = self.core.dictionary.scale.axes, self.core.watch
-        watch.precision[:] = 1.0 / (fit.noise**2 + (1e-5 * (axes["high"] - axes["low"]).clip(0.0)) ** 2 + 1e-100)
-        watch.info["linked"] = False
+        put_to_use(self.core, self.layout, found, self.brief.sizes)
+        if found.tables:
+            self.brief.info["level"] = found.level
 
     def _alarm(self, steps: int) -> None:
-        """The latest `steps` are of another plant, unless the plant's own bend, or doubt about it, is as large."""
+        """The latest `steps` are of another plant, unless an unproven kernel fit is as bent, or in as much doubt."""
         assert self.model is not None
         core, brief, fits = self.core, self.brief.info, self.fits()
-        if len(fits) > 1:
-            x, changed = self._latest(min(steps, RECENT // 2))
+        if len(fits) > 1 and not changes.is_proven(core.watch):
+            x, changed = latest(core, min(steps, RECENT // 2))
             bent, straight = (fit.mean(x) for fit in fits)
             doubt = (fits[0].std(x) ** 2).mean(0) + (bent - straight).var(0)
             if ((changed - bent).var(0) <= changes.SURE * doubt + 4.0 * fits[0].noise ** 2).all():
