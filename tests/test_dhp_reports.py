@@ -48,3 +48,13 @@ def test_a_fit_says_when_the_log_is_not_as_described(limit, setpoint, words):
     assert words in str(agent.fit(as_log(rows), setpoint or rows[:-1, :1]))
     agent = krl.TrueOnlineDHP(1, -30.0, 30.0, cost=COST, setpoint=[0.0], seed=0)
     assert words not in str(agent.fit(as_log(rows), rows[:-1, :1]))
+
+
+def test_a_valve_that_does_ever_more_is_not_thrown_open():
+    def valve(u):
+        return 10.0 * (50.0 ** (u / 50.0) - 1.0)
+
+    agent = krl.TrueOnlineDHP(1, -30.0, 40.0, cost=krl.QuadraticCost(1.0, 0.01), controller=pid(), seed=0)
+    run(agent, (6, -4, 12, -6, 2, 15, 0, 8, -5, 10, 0), valve=valve)
+    agent.learning = False
+    assert agent.has_policy and run(agent, (0, 10), valve=valve)[:, 1].max() < 12.5

@@ -272,7 +272,9 @@ def _law(core: DHP) -> dict[str, Array]:
     used = {name: getattr(tables, name)[:points, :, :width] for name in ("change", "rest", "guards")}
     used |= {"anchor": tables.anchor[:points], "lift": tables.lift[:points, : width - first(ACTION, n)]}
     used |= {"policy": tables.action[:points, :, :width].copy(), "pushes": tables.pushes[:points]}
+    guards = core.law.info["guards"] * core.info["has_policy"]
+    used["guards"], used["pushes"] = used["guards"][:, :guards], used["pushes"][:, :guards]
     if not core.info["has_policy"]:
-        used["policy"][:], used["guards"] = 0.0, used["guards"][:, :0]
+        used["policy"][:] = 0.0
         used["policy"][:, :, 0], used["policy"][:, :, columns(ERROR, n)] = core.standby.bias, -core.standby.gain
     return used

@@ -8,6 +8,7 @@ from onlinekrl.kernels.periodic import wrap_columns
 from onlinekrl.learners.dhp import trust
 from onlinekrl.learners.dhp.limits import design_guards
 from onlinekrl.learners.dhp.regulator import Plant, Task, effort, lift, solve_riccati, solve_values, tabulate
+from onlinekrl.learners.dhp.swings import design_swings
 from onlinekrl.learners.dhp.tables import Tables
 from onlinekrl.learners.dhp.trust import Log, Loop
 from onlinekrl.models.posterior import Posterior
@@ -70,10 +71,12 @@ def regulate(
     return tried[0]
 
 
-def finish_tables(task: Task, loop: Loop) -> Work[Tables]:
-    """A controller's tables."""
+def finish_tables(task: Task, loop: Loop, swings: tuple[Array, Array] | None = None) -> Work[Tables]:
+    """A controller's tables, with any guards of `design_swings`."""
     lifted = yield from lift(task, *loop[:3])
     guards = yield from design_guards(task, *loop[:3])
+    if swings is not None:
+        guards = np.vstack([guards[0], swings[0]]), np.vstack([guards[1], swings[1]])
     yield 60.0 + 2.0 * effort(loop.plant.size)
     return tabulate(task, *loop[:3], lifted, guards)
 
@@ -190,7 +193,7 @@ def design_learned(
 
     With the `log` of another controller, ours is trusted only if it would have cost less on nine draws in ten.
     """
-    is_periodic, points = bool(task.layout.periods.any()), []
+    is_periodic, points, bent = bool(task.layout.periods.any()), [], fits[0]
     if len(fits) > 1 or is_periodic:
         yield 250.0
         for aim in choose_aims(task, visited) if task.tracking else visited[-1:]:
@@ -224,6 +227,7 @@ def design_learned(
         verdict = TRUSTED if np.sort(ratios)[-1 - len(ratios) // 10] < 1.0 else NO_BETTER
     tables = []
     for loop in loops:
-        tables.append((yield from finish_tables(task, loop)))
+        swings = (yield from design_swings(task, bent, loop, rows)) if task.tracking else None
+        tables.append((yield from finish_tables(task, loop, swings)))
     horizon = max(loop.feedback.horizon for loop in loops)
     return Design(tables, verdict, shared.has_past, is_curved, min(levels), horizon, ratios, fits[0])

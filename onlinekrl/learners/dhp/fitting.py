@@ -139,8 +139,8 @@ def _doubts(supervisor: Supervisor, data: Transitions, ratio: float) -> Iterator
     actions, slack = data.actions.reshape(len(data), -1), 1e-3 * (high - low)
     for j in np.flatnonzero((actions.min(0) < low - slack) | (actions.max(0) > high + slack)):
         yield (
-            f"Action {j} runs from {actions[:, j].min():.4g} to {actions[:, j].max():.4g} in the log, beyond its limits "
-            f"of {low[j]:.4g} to {high[j]:.4g}: check its units"
+            f"Action {j} runs from {actions[:, j].min():.4g} to {actions[:, j].max():.4g} in the log, beyond its "
+            f"limits of {low[j]:.4g} to {high[j]:.4g}: check its units"
         )
     if ratio < INCREDIBLE:
         yield "The log was seldom near this set point: if it had others, pass them, or the costs compare nothing"

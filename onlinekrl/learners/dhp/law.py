@@ -132,7 +132,7 @@ def govern(s: DHP, place: Place, action: Array) -> bool:
         for j in range(m):
             action[j] = place.terms[first(ACTION, n) + j] = clip(action[j], s.actuator.low[j], s.actuator.high[j])
         worst, most = 0, 0.0
-        for guard in range(tables.guards.shape[1] if rounds_left else 0):
+        for guard in range(s.law.info.guards if rounds_left else 0):
             excess = entry(tables.guards, guard, place, s.law.info.width)
             if excess > most:
                 worst, most = guard, excess

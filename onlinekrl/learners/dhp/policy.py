@@ -49,7 +49,7 @@ def _aim_column(s: DHP, i: int, period: float, column: Array, distances2: Array,
 def _is_plain(s: DHP) -> bool:
     """Whether the action is just a line plus kernels, about a point of rest that does not depend on the reading."""
     tables, n = s.law.tables, len(s.setpoint)
-    plain = s.info.has_policy and s.law.info.width == first(ACTION, n) + len(s.actor) and tables.guards.shape[1] == 0
+    plain = s.info.has_policy and s.law.info.width == first(ACTION, n) + len(s.actor) and s.law.info.guards == 0
     for i in range(n):
         for k in range(first(ERROR, n), first(ACTION, n)):
             plain &= tables.rest[s.scratch.place.info.point, i, k] == 0.0

@@ -27,7 +27,7 @@ class Tables(NamedTuple):
     rest: Array  # (n, terms): the error at which the loop comes to rest; 0 without a set point.
     hold: Array  # (m, terms): what the cost measures the action from.
     lift: Array  # The action and the past of a plant at rest, from the terms before them.
-    guards: Array  # (guards, terms): by how much a limit would be crossed, some steps from now.
+    guards: Array  # (guards, terms): by how much a limit would be crossed some steps from now, or a swing passed.
     pushes: Array  # (guards, m): the cheapest change of the action that raises that by 1.
     costate: Array  # (2 n + m, terms): see `regulator.Plant.directions`.
     curvature: Array  # (2 n + m, 2 n + m): of the cost-to-go, likewise.
@@ -35,7 +35,7 @@ class Tables(NamedTuple):
 
 
 class Law(NamedTuple):
-    """`info.points` of the tables are in use, over the first `info.width` terms. With none, all tables are 0.
+    """`info.points` of the tables are in use, with `info.guards` guards over `info.width` terms. With none, all are 0.
 
     `info.tracking` is whether there is a set point, and `info.revised` whether the tables are newer than the last step.
     """
@@ -52,11 +52,11 @@ class Law(NamedTuple):
 def new_law(layout: Layout, points: int, metric: Array, low: Array, high: Array, tracking: bool) -> Law:
     """Room for the tables of `points` operating points."""
     n, m = layout.n_inputs, layout.n_actuators
-    size, q, guards = 1 + 2 * n + layout.size, 2 * n + m, GUARDS * int(np.isfinite([low, high]).sum())
+    size, q, guards = 1 + 2 * n + layout.size, 2 * n + m, GUARDS * int(np.isfinite([low, high]).sum()) + 2 * m
     head = first(ACTION, n)
     rows = [(n,), (m, size), (n, size), (n, size), (m, size), (size - head, head), (guards, size), (guards, m)]
     tables = Tables(*(zeros(points, *shape) for shape in (*rows, (q, size), (q, q), (n + m, n + m))))
-    info = record(points=0, width=head + m, tracking=tracking, revised=False)
+    info = record(points=0, guards=0, width=head + m, tracking=tracking, revised=False)
     return Law(info, tables, metric.copy(), zeros(n), np.full(n, np.inf), low, high)
 
 
@@ -79,6 +79,7 @@ def install(law: Law, points: list[Tables], has_past: bool) -> None:
         target[tuple(map(slice, stacked.shape))] = stacked
     (_, m, size), n = law.tables.action.shape, len(law.metric)
     law.info["points"], law.info["revised"] = len(points), True
+    law.info["guards"] = np.flatnonzero(law.tables.pushes.any((0, 2))).max(initial=-1) + 1
     law.info["width"] = size if has_past else first(ACTION, n) + m
 
 
