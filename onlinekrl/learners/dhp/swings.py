@@ -17,6 +17,7 @@ from onlinekrl.native.memory import Array
 FAR_STRONGER = 2.0  # An action is bounded if its largest swings did this many times what the tangent says.
 STRONGER = 1.5  # The bound is where they begin to do this many times as much.
 LEAST = 0.1  # Of an action's range: a swing that is always allowed.
+SURE = 3.0  # Deviations of the noise that are taken off each effect.
 LOOKS = 8  # Recorded steps on each side of the holding action.
 
 
@@ -56,5 +57,6 @@ def _look(layout: Layout, fit: Posterior, plant: Plant, steps: Array, j: int) ->
     said, still = moves[rows] @ slopes[:, own].T, x[rows]
     still[:, own] -= moves[rows]
     done = (changes[rows] - fit.load - fit.mean(still)) / (fit.noise + 1e-150)
-    ratios, sizes = (done * said).sum(1) / ((said**2).sum(1) + 1e-300), swings[rows].reshape(2, -1) * [[-1.0], [1.0]]
+    size = np.linalg.norm(said, axis=1) + 1e-150  # In deviations of the noise.
+    ratios, sizes = ((done * said).sum(1) / size - SURE) / size, swings[rows].reshape(2, -1) * [[-1.0], [1.0]]
     return sizes, ratios.reshape(2, -1) * (sizes > 0.0)
