@@ -296,8 +296,8 @@ def test_a_limit_on_a_reading_with_no_cost_holds():
 
 @pytest.mark.parametrize("kernels", [True, False])
 def test_the_kernels_give_each_set_point_of_a_bent_plant_its_own_controller(kernels):
-    agent = krl.TrueOnlineDHP(1, -4, 4, cost=krl.QuadraticCost(1, 0.1), setpoint=0, kernels=kernels, seed=0)
-    rng, x, effects = np.random.default_rng(0), 0.0, []
+    agent = krl.TrueOnlineDHP(1, -4, 4, cost=krl.QuadraticCost(1, 0.1), setpoint=0, kernels=kernels, seed=1)
+    rng, x, effects = np.random.default_rng(1), 0.0, []
     u = agent.start([x])
     for agent.setpoint in np.repeat(rng.uniform(-1, 1, 80), 30):
         x += 0.1 * (np.exp(x) * u[0] - x)

@@ -18,7 +18,7 @@ from onlinekrl.native.memory import Array, Record, record, zeros
 
 HIGH_PASS, SMOOTHING = 0.1, 0.1
 SLOPE, GROSS = 0.25, 1.0  # The least slope that shows a change, and one that does in a failure whatever is usual.
-FIRST, FORGETTING = 3, 0.2  # Trials that only set the usual slope, and a later trial's share in it.
+FIRST, FORGETTING = 5, 0.2  # Trials that only set the usual slope, and a later trial's share in it.
 CLEAR = 30.0  # A slope counts from this square of standard errors.
 SURE = 16.0  # A square of usual sizes.
 PATIENCE = 64  # Steps for which the errors must stay that large.
@@ -38,7 +38,16 @@ def new_watch(n: int) -> Watch:
     """A trial lasts `info.span` steps, and `info.age` have passed since one began."""
     trials = {"span": 0, "age": 0, "trials": 0, "product": 0.0, "effect": 0.0, "usual_slope": 0.0, "steepest": 0.0}
     info = record(
-        changes=0, linked=False, burst=False, energy=0.0, motion=0.0, usual_energy=0.0, peak=0.0, surprised=0, **trials
+        changes=0,
+        linked=False,
+        is_new=False,
+        burst=False,
+        energy=0.0,
+        motion=0.0,
+        usual_energy=0.0,
+        peak=0.0,
+        surprised=0,
+        **trials,
     )
     return Watch(info, zeros(n), np.outer([np.inf, -np.inf], np.ones(n)), zeros(2, n), zeros(2, n))
 
@@ -48,6 +57,7 @@ def is_stopped(watch: Watch, i: int, reading: float, error: float) -> bool:
     """Whether reading i is held by a hard stop: it is at its extreme, and should clearly have gone beyond."""
     extremes, noise = watch.extremes, math.sqrt(SURE / watch.precision[i]) if watch.precision[i] > 0.0 else math.inf
     stopped = abs(error) > 2.0 * noise and abs(reading - extremes[int(error < 0.0), i]) <= noise
+    watch.info.is_new |= not extremes[0, i] <= reading <= extremes[1, i]
     extremes[0, i], extremes[1, i] = min(extremes[0, i], reading), max(extremes[1, i], reading)
     return stopped
 
@@ -104,7 +114,8 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
     info.energy += SMOOTHING * (min(energy, 1e100) - info.energy)
     info.motion += SMOOTHING * (min(effect, 1e100) - info.motion)
     info.peak = max(info.peak, info.energy)
-    if info.energy > SURE * max(info.usual_energy, len(watch.precision)) and info.energy > 1e-3 * info.peak:
+    least = max(SURE * max(info.usual_energy, len(watch.precision)), SLOPE * SLOPE * info.motion, 1e-3 * info.peak)
+    if info.energy > least:
         info.surprised += 1
     else:
         info.usual_energy += max(0.002 * (info.energy - info.usual_energy), 0.0)
@@ -127,7 +138,7 @@ def judge(watch: Watch, moved: bool, failed: bool) -> int:
 
 def is_proven(watch: Watch) -> bool:
     """Whether the model has been right about the actions' effect in many trials."""
-    return bool(watch.info["trials"] >= 2 * FIRST and watch.info["usual_slope"] < 0.5 * SLOPE**2)
+    return bool(watch.info["trials"] > FIRST and watch.info["usual_slope"] < 0.5 * SLOPE**2)
 
 
 def excuse(watch: Watch) -> None:

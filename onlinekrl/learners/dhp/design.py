@@ -131,9 +131,9 @@ def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[l
     """The fits to linearise at x, the best first, each with the change that is expected there.
 
     The kernel fit's tangent must describe the steps made near there better than the affine fit does. That of friction
-    at rest, say, does not.
+    at rest, say, does not. Without a set point, an affine fit that needs the past only to mimic a bend is of no use.
     """
-    if len(fits) == 1:
+    if len(fits) == 1 or (not task.tracking and fits[1].has_past and not fits[0].has_past):
         return [(fits[0], fits[0].mean(x[None])[0])]
     yield 180.0
     layout, n = task.layout, task.layout.n_inputs
@@ -204,7 +204,7 @@ def design_learned(
     shared = Shared(
         np.random.default_rng(seed),
         level,
-        any(fit.has_past for fit in fits),
+        any(fit.has_past for _, suiting in points for fit, _ in suiting),
         compared,
         SURER if log and log.is_whole else ASTRAY,
     )

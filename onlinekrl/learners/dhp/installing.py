@@ -22,12 +22,12 @@ def put_to_use(core: DHP, layout: Layout, found: Design, sizes: Array) -> None:
     if not found.tables:
         return
     install(core.law, found.tables, found.has_past)
+    if found.fit is not None:
+        core.info["curved"] = found.is_curved
     core.info["kernel_share"] = _kernel_share(core, layout, found)
     if not core.info["kernel_share"]:
         core.critic.weights[:] = core.actor[:] = 0.0
     core.watch.info["linked"], core.watch.info["span"] = False, max(2 * found.horizon, 32)
-    if found.fit is not None:
-        core.info["curved"] = found.is_curved
     core.law.reach[:] = np.divide(core.info["curved"], design.REACH * sizes, where=sizes > 0.0, out=0.0 * sizes)
     if found.fit is not None:
         _reseat(core, layout, found.tables, found.has_past, found.fit)
@@ -36,15 +36,17 @@ def put_to_use(core: DHP, layout: Layout, found: Design, sizes: Array) -> None:
 def _kernel_share(core: DHP, layout: Layout, found: Design) -> float:
     """The share of their own bootstrap that the kernels may take, or 0 if they are not to be used.
 
-    They are over the error alone. So they would mix what several operating points need. If the past matters, they
-    are used only for more than saturation, and the loop that they see, with the past held, must contract.
+    They are over the error alone, so they would mix what several operating points need. For saturation alone, they
+    gain too little to be worth their errors, unless the plant is only ever brought back from whole states. If the past
+    matters, the loop that they see, with the past held, must contract.
     """
     info, tables, n = core.info, found.tables[0], layout.n_inputs
-    if len(found.tables) > 1 or not found.has_past:
-        return float(len(found.tables) == 1)
     is_quadratic = core.scratch.cost.info["address"] == 0 and not info["ends_at_goal"]
-    if is_quadratic and info["use_affine"] and not found.is_curved:
+    is_plain = is_quadratic and info["use_affine"] and not info["curved"]
+    if len(found.tables) > 1 or (is_plain and (found.has_past or core.law.info["tracking"])):
         return 0.0
+    if not found.has_past:
+        return 1.0
     errors, actions = columns(ERROR, n), columns(ACTION, n, layout.n_actuators)
     closed = np.eye(n) + tables.change[:, errors] + tables.change[:, actions] @ tables.action[:, errors]
     return 1.0 / max(float(np.abs(np.linalg.eigvals(closed)).max()) / CONTRACTION, 1.0)

@@ -33,7 +33,7 @@ def new_loads(n: int) -> Loads:
 
 @outline
 def observe_load(loads: Loads, i: int, residual: float, weight: float, haste: float = 1.0) -> None:
-    """Take in what the model left unexplained of reading i's change. A `haste` under 1 favours and slows the slowest."""
+    """Take in what the model left of reading i's change. A `haste` under 1 favours the slowest rate, and slows it."""
     least = np.inf
     for k in range(len(RATES)):
         error = residual - loads.averages[i, k]

@@ -126,9 +126,11 @@ def _observe(s: DHP, x: Array) -> None:
 def _is_stopped(s: DHP, x: Array) -> bool:
     """Predict the sensed step into `scratch.target`, and say whether a hard stop kept it from happening."""
     predict(s.scratch.surface, s.memory.x, s.scratch.target)
-    stopped = False
+    stopped = s.watch.info.is_new = False
     for i in range(len(x)):
         stopped |= changes.is_stopped(s.watch, i, x[i], s.memory.change[i] - s.scratch.target[i])
+    if s.watch.info.is_new and s.info.curved:  # On new ground, a bent plant's model is bound to be wrong.
+        s.watch.info.surprised = 0
     return stopped and s.info.detects
 
 
