@@ -162,7 +162,8 @@ class Transitions:
     def __getitem__(self, index: Any) -> "Transitions":
         """The steps chosen by a slice, a mask or indices."""
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return Transitions(*(column if column is None else column[rows] for column in self._columns()))
+        chosen: list[Any] = [column if column is None else column[rows] for column in self._columns()]
+        return Transitions(*chosen)
 
     def __repr__(self) -> str:
         return f"Transitions({len(self)} steps, {self.n_episodes} episodes, {self.n_inputs} inputs)"
@@ -183,7 +184,8 @@ class Transitions:
             if (other.rewards is None) != (self.rewards is None):
                 raise ValueError("cannot merge transitions that have rewards with ones that have none")
         columns = zip(*(part._columns() for part in (self, *others)), strict=True)
-        return Transitions(*(parts[0] if parts[0] is None else np.concatenate(parts) for parts in columns))
+        joined: list[Any] = [parts[0] if parts[0] is None else np.concatenate(parts) for parts in columns]
+        return Transitions(*joined)
 
     def _columns(self) -> list[Any]:
         return [getattr(self, field) for field in _FIELDS]

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from onlinekrl.logs.log import Log
 from onlinekrl.logs.table import Table
@@ -31,7 +31,7 @@ def read_log(
     split: bool,
     decimal: str | None,
     encoding: str,
-) -> tuple[NDArray[Any], ...]:
+) -> tuple[Any, ...]:
     """The six arrays of a `Transitions`."""
     if reward_row not in ("same", "next"):
         raise ValueError(f"reward_row must be 'same' or 'next', not {reward_row!r}")
