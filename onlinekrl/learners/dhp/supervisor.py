@@ -43,7 +43,16 @@ class Supervisor:
         self.core, self.layout, self.model, self._has_default_discount = core, layout, model, has_default_discount
         job = {"slices": 0, "seed": 0, "rows": 0, "moves": 0}
         info = record(
-            **job, verdict=NO_MODEL, level=0, failures=0, streak=0, probation=0, fell=False, stale=False, since=0
+            **job,
+            verdict=NO_MODEL,
+            level=0,
+            failures=0,
+            streak=0,
+            suspected=0,
+            probation=0,
+            fell=False,
+            stale=False,
+            since=0,
         )
         n, history, linearized = layout.n_inputs, np.zeros_like(core.agenda.history), core.scratch.linearized.copy()
         self.brief = Brief(info, zeros(n), zeros(VISITED + 1, n), history, linearized, np.full(3, np.nan))
@@ -252,7 +261,13 @@ class Supervisor:
             if ((changed - bent).var(0) <= changes.SURE * doubt + 4.0 * fits[0].noise ** 2).all():
                 changes.excuse(core.watch)
                 return
+        trials = core.watch.info["trials"]
+        if len(fits) > 1 and changes.is_proven(core.watch) and not 0 <= trials - brief["suspected"] <= 1:
+            brief["suspected"], core.watch.info["steepest"] = trials, 0.0  # Once may be a corner that it has not seen.
+            changes.excuse(core.watch)
+            return
         self.cancel()
+        brief["suspected"] = 0
         self.model.forget(steps)
         core.watch.info["changes"] += 1
         changes.restart(core.watch)
