@@ -9,6 +9,7 @@ import numpy as np
 import scipy.optimize
 
 import onlinekrl as krl
+from loop_bench import unseen
 from loop_bench.known import Known, Target
 from onlinekrl import plants
 from onlinekrl.native.memory import Array
@@ -119,6 +120,13 @@ HIDDEN = {
     "tanks-2": _case(plants.four_tanks, {"measured": 2}, **_TANKS),
 }
 NONLINEAR = {"arm": _case(plants.arm, kind="inertia", closed=3), "pH": _case(plants.neutralisation, closed=4)}
+NEW = {
+    "drum": _case(unseen.drum, kind="integrating", closed=30),
+    "shaft": _case(unseen.shaft, closed=40),
+    "column": _case(unseen.column, closed=10, pairs=(0, 1), actions=(-0.05, 0.05)),
+    "cone": _case(unseen.cone, closed=8),
+    "levitation": _case(unseen.levitation, kind="inertia", closed=4, unstable=True),
+}
 
 _TASKS: dict[str, tuple[tuple[float, float], int, dict[str, Any]]] = {  # The span, a move's samples, and the PID.
     "stage": ((80.0, 100.0), 150, {"kind": "integrating", "closed": 8}),
@@ -157,6 +165,7 @@ GROUPS = {
     "ten": TEN,
     "hidden": HIDDEN,
     "nonlinear": NONLINEAR,
+    "new": NEW,
     "nine": _nine("+0", lambda machine: {}),
     "nine+2": _nine("+2", lambda machine: {"delay": 2}),
     "nine+10": _nine("+10", lambda machine: {"delay": 10}),
