@@ -13,6 +13,7 @@ import onlinekrl as krl
 from onlinekrl import jit
 from onlinekrl.agent.base import Controller, Learner
 from onlinekrl.learners.dhp.learner import REMEMBERED
+from onlinekrl.learners.dhp.tables import has_past
 
 HERE = np.array([0.3, -0.2])
 valued = pytest.mark.parametrize("case", [case for case in CASES if case.learns_values], ids=str)
@@ -237,10 +238,10 @@ def test_a_frozen_agent_acts_greedily_and_does_not_change(case):
     agent.learning = False
     agent.start(obs[0])
     memory = (*REMEMBERED, "model.memory.") if isinstance(agent, krl.TrueOnlineDHP) else ()
-    before = fingerprint(agent)
+    before, uses_past = fingerprint(agent), bool(memory) and has_past(agent._core.law)
     for x in obs:
         action = agent.step(x, 1.0)
-        assert action is None or np.array_equal(action, agent.act(x))
+        assert action is None or uses_past or np.array_equal(action, agent.act(x))
     assert all(array == before[name] for name, array in fingerprint(agent).items() if not name.startswith(memory))
     agent.learning = True
     agent.step(HERE, 1e6)  # This reward followed a frozen action.

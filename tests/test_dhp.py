@@ -138,6 +138,12 @@ def test_a_heater_settles_though_its_second_input_rests_far_from_the_set_point()
     assert x[0] == pytest.approx(320, abs=0.01 * 30)
 
 
+def test_a_frozen_step_is_act_where_the_observation_is_the_state():
+    agent = trained()
+    agent.learning = False
+    assert_array_equal([agent.start(STATES[0]), *(agent.step(x, 0.0) for x in STATES[1:])], agent.act(STATES))
+
+
 def test_a_frozen_agent_follows_a_new_set_point():
     def motor(x, u):
         return 0.95 * x + 2 * (u - 1)
