@@ -4,16 +4,19 @@ import copy
 import gc
 import itertools
 import pickle
+from functools import partial
 
 import numba
 import numpy as np
 import pytest
 import trials
+from gymnasium.wrappers import TransformObservation
 from learners import fingerprint
 from numpy.testing import assert_allclose, assert_array_equal
 
 import onlinekrl as krl
 from onlinekrl import jit
+from onlinekrl.envs import PlantEnv
 from onlinekrl.learners.dhp.derivatives import plant_jacobians
 from onlinekrl.plants import rigs
 
@@ -97,6 +100,16 @@ def test_the_kernels_swing_up_a_pendulum_that_the_affine_part_cannot():
 
     assert np.median([swing_up(seed) for seed in range(5)]) > -200
     assert swing_up(0, step_size=1e-300) < -600
+
+
+def test_noisy_sensors_do_not_spoil_the_swing_up():
+    noise = partial(np.random.default_rng(0).normal, 0.0, [0.02, 0.1])
+    plant, scores = rigs.pendulum(), []
+    for seed in range(3):
+        agent = trials.dhp(plant, krl.QuadraticCost([1.0, 0.1], 0.001), False, seed)
+        krl.train(agent, TransformObservation(PlantEnv(plant), lambda obs: obs + noise(), None), 20_000, seed=seed)
+        scores.append(krl.evaluate(agent, plant, 100, seed=0).mean())
+    assert np.median(scores) > -200
 
 
 def test_the_kernels_start_a_car_from_rest_on_a_cost_that_favours_speed():

@@ -26,6 +26,7 @@ from onlinekrl.native.memory import Array
 
 NEGLIGIBLE = 1e-4  # A misfit under this share of the change's variance earns no further structure.
 SURE = 6.0  # The fall in cost that further structure must bring: odds of 20 to 1.
+_FILTERED = 3.0  # Filtering a sensor's white noise divides the misfit by less than this.
 _LEAST_SCALE, _MODEST_SCALE, _MOST_SCALE = -9.0, 3.0, 27.0
 _DOUBT = 0.05  # Times a negative scale squared, it is added to the cost, so that few rows never prove a block idle.
 _JITTER = 1e-13
@@ -58,6 +59,7 @@ class Regression:
     """The evidence for any settings, on one set of samples and features."""
 
     def __init__(self, layout: Layout, samples: Samples, bumps: Bumps) -> None:
+        self._wants_state = not samples.filters and bool(len(bumps.centers) or layout.periods.any())
         self.layout, self.samples, self.bumps = layout, samples, bumps
         self.rows, self.size = len(samples.points) - 1, samples.points.shape[1] + len(bumps.centers)
         banks, signals = [*layout.changes, *layout.actions], layout.n_inputs + layout.n_actuators
@@ -228,6 +230,8 @@ class Regression:
             fresh = yield from self.tune(output, start, np.minimum(full.scales, _MODEST_SCALE))
             if fresh.cost < full.cost:
                 full = yield from self.tune(output, fresh.choices, fresh.scales, Choices._fields[1:])
+        if self._wants_state and plain.misfit < _FILTERED * full.misfit:
+            return plain
         return full if self.worth(full) < self.worth(plain) - SURE else plain
 
     def weights(self, solution: Solution) -> Work[tuple[Array, Array]]:

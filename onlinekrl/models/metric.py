@@ -169,7 +169,7 @@ def _scout(search: _Search, affine: Posterior) -> Work[Solved | None]:
     """A first trial with a kernel part, unless the evidence is no higher than without."""
     plain = yield from search.try_bumps(affine.bumps, affine.settings, freely=False)
     best = yield from search.afresh(False, affine.settings)
-    if affine.has_past:
+    if affine.has_past and (search.samples.filters or any(one.choices.past for one in best.solutions)):
         best = min(best, (yield from search.afresh(True, affine.settings)), key=_uncharged)
     if _uncharged(best) > _cost(plain) - SURE:
         return None

@@ -37,10 +37,11 @@ class Samples(NamedTuple):
     continues: Array  # Whether a row follows the one before it, in the same episode.
     places: Array  # In the store.
     weights: Array  # The precision of each row's error, relative to the usual.
+    filters: bool = True  # Whether a fit that is not linear may use the past just to filter the sensors' noise.
 
     def take(self, rows: Array | slice) -> "Samples":
         """Some of the rows."""
-        return Samples(self.axes, self.unit, self.resolution, *(column[rows] for column in self[3:]))
+        return Samples(self.axes, self.unit, self.resolution, *(column[rows] for column in self[3:-1]), self.filters)
 
 
 class Sums(NamedTuple):

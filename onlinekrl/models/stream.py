@@ -56,7 +56,9 @@ class Stream:
         self._first_kernel = FEWEST_ROWS + 16 * layout.n_inputs  # A try is long, and holds up the affine refits.
         # Step numbers: the first since forgetting, the last refit's, and the next try of a kernel part. A refit under
         # way reads `rows` rows, and has had `slices` slices.
-        self._plan = record(origin=0, begun=0, kernel_due=self._first_kernel, rows=0, slices=0, kernel_kept=False)
+        self._plan = record(
+            origin=0, begun=0, kernel_due=self._first_kernel, rows=0, slices=0, kernel_kept=False, filters=True
+        )
         self._fits: Fits = None
         self._earlier: Fits = None
         self._job: Job[Array] | None = None
@@ -74,13 +76,17 @@ class Stream:
         """The best fit: `affine` itself, unless the evidence keeps a kernel part."""
         return self._fits[1] if self._fits else None
 
-    def work(self) -> bool:
-        """Do one slice of a refit, of about half a millisecond. Returns whether it gave a new fit."""
+    def work(self, filters: bool = True) -> bool:
+        """Do one slice of a refit, of about half a millisecond. Returns whether it gave a new fit.
+
+        Without `filters`, a plant that is not linear keeps the reading as its state, unless some of that is hidden.
+        """
         plan, info, before = self._plan, self.core.store.info, self._fits
         if self._job is None:
             if info["seen"] < info["due"] or info["count"] < 2:
                 return False
             plan["begun"], plan["rows"], self._earlier = info["seen"], info["count"], before
+            plan["filters"] = filters
         job, self._job = self._job or Job(self._next_refit()), None  # After an interruption, it begins again.
         if job.advance():
             self._close(job.result, job.done)
@@ -127,7 +133,7 @@ class Stream:
     def _refit(self, store: Store, rows: int, earlier: Fits, with_kernel: bool, thorough: bool) -> Work[Array]:
         """Fit the first `rows` rows, publishing each fit as it comes. The result is the pages to drop."""
         layout = self.layout
-        samples = yield from gather(layout, store, rows)
+        samples = (yield from gather(layout, store, rows))._replace(filters=bool(self._plan["filters"]))
         affine, samples = yield from fit_affine(
             layout, samples, earlier[0].settings if earlier else first_settings(layout)
         )

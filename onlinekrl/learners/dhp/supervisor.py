@@ -134,7 +134,7 @@ class Supervisor:
             self.prepare()
         else:
             before = model.posterior
-            if model.work():
+            if model.work(filters=bool(self.core.law.info["tracking"])):  # The kernels cannot see the past.
                 is_new, is_settled = model.posterior is not before, info["has_policy"] and not info["doubted"]
                 self.brief.info["stale"] &= not is_new
                 watch_by(self.core, model.fitted)
