@@ -136,7 +136,7 @@ def test_act_is_the_lqr_where_noisy_readings_are_the_whole_state():
 
 
 @pytest.mark.parametrize("late", [0.0, 0.4, 1.0])
-@pytest.mark.parametrize("name", ["stage", "motor"])
+@pytest.mark.parametrize("name", ["stage", "motor", "balancer"])
 def test_a_late_actuator_is_found_and_the_loop_stays_damped(name, late):
     (a, b), agent = trials.sampled(MACHINES[name]), trials.learner(MACHINES[name], 0)
     trials.run(agent, MACHINES[name], 1000, 0, late=late)

@@ -22,6 +22,7 @@ NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
 ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
 RETRIES = 2  # A policy that is doubted, or on probation, is given up when so many designs in a row are not trusted.
 FEWEST = 40  # Steps from which a policy may first take charge.
+ASTRAY = 3.0  # Times the cost at the start.
 PROBATION = 512  # The most steps of the model's within which a policy is on probation.
 
 
@@ -51,6 +52,7 @@ class Supervisor:
             suspected=0,
             probation=0,
             fell=False,
+            unstable=False,
             stale=False,
             since=0,
         )
@@ -86,7 +88,8 @@ class Supervisor:
                 if request == CATCH_UP and not self.core.info["ends_at_goal"]:
                     self._note_fall()
                 self._work()
-                while request == CATCH_UP and (self.core.info["busy"] or self._is_refit_due()):
+                is_urgent = request == CATCH_UP or self._runs_away()
+                while is_urgent and (self.core.info["busy"] or self._is_refit_due()):
                     self._work()
         return 0
 
@@ -117,6 +120,12 @@ class Supervisor:
         self.brief.info["fell"], self.brief.info["failures"] = True, RETRIES
         if layout.n_inputs + layout.n_actuators + 1 < store["count"] < FEWEST:
             store["due"] = min(store["due"], store["seen"])
+
+    def _runs_away(self) -> bool:
+        """Whether nothing holds a plant that seems unstable, and its cost has grown. Then the work cannot wait."""
+        info, probe = self.core.info, self.core.probe.info
+        is_loose = info["standby"] == NOBODY and (info["doubted"] or not info["has_policy"])
+        return bool(is_loose and self.brief.info["unstable"] and probe["stake"] > ASTRAY * probe["first_stake"])
 
     def _is_refit_due(self) -> bool:
         store = self.core.scratch.store.info
@@ -208,12 +217,15 @@ class Supervisor:
         if not brief["streak"] or self.model is None:
             return found
         if info["standby"] == NOBODY:
-            a = tabled_plant(self.layout, found.tables[0], found.has_past).a
-            drifts = abs(np.linalg.matrix_power(a, 128).trace()) > 0.9
-            if brief["fell"] or drifts or not self.core.law.info["tracking"]:
+            if brief["fell"] or self._drifts(found) or not self.core.law.info["tracking"]:
                 return found
         fewest = FEWEST * (2 if info["standby"] == NOBODY else 1)  # A probe alone shows the slow response late.
         return found if brief["streak"] > 1 and brief["rows"] >= fewest else found._replace(verdict=UNSURE)
+
+    def _drifts(self, found: Design) -> bool:
+        """Whether the plant designed for, left alone, would not have come back after 128 steps."""
+        a = tabled_plant(self.layout, found.tables[0], found.has_past).a
+        return not abs(np.linalg.matrix_power(a, 128).trace()) <= 0.9
 
     def adopt(self, found: Design) -> None:
         """Put a design in charge if it is trusted. If not, it only serves to estimate the load until one is.
@@ -225,6 +237,8 @@ class Supervisor:
         self.cancel()
         if found.ratios is not None:
             self.brief.ratios[:] = np.percentile(found.ratios.clip(max=1e300), [5.0, 50.0, 95.0])
+        if found.tables and not is_trusted and info["standby"] == NOBODY:
+            brief["unstable"] = self._drifts(found)
         brief["failures"] = 0 if is_trusted else brief["failures"] + 1
         if info["has_policy"] and brief["failures"] >= RETRIES and (info["doubted"] or seen < brief["probation"]):
             self._step_down()
