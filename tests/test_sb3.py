@@ -8,7 +8,9 @@ import onlinekrl as krl
 
 
 def test_predict_is_act_and_changes_nothing(controller):
-    agent, (obs, _) = controller(), stream(20)
+    # A learned model would need the past for this stream. That is in test_dhp_loops.py.
+    options = {"model": (0.9 * np.eye(2), np.ones((2, 1)))} if controller.name == "dhp" else {}
+    agent, (obs, _) = controller(**options), stream(20)
     feed(agent, controller.steps)
     before = fingerprint(agent)
     actions, state = agent.predict(obs, state=None, episode_start=np.ones(len(obs), bool), deterministic=False)

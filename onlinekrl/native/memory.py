@@ -23,9 +23,11 @@ def budgeted(build: Callable[..., None]) -> Any:
 
     @functools.wraps(build)
     def counted(*arguments: Any, **named: Any) -> None:
+        if _spent.get() is not None:  # A part of another learner.
+            return build(*arguments, **named)
         token = _spent.set(0)
         try:
-            build(*arguments, **named)
+            return build(*arguments, **named)
         finally:
             _spent.reset(token)
 

@@ -216,10 +216,10 @@ class Supervisor:
         brief["streak"] = brief["streak"] + 1 if found.verdict == TRUSTED and not info["has_policy"] else 0
         if not brief["streak"] or self.model is None:
             return found
-        if info["standby"] == NOBODY:
-            if brief["fell"] or self._drifts(found) or not self.core.law.info["tracking"]:
-                return found
-        fewest = FEWEST * (2 if info["standby"] == NOBODY else 1)  # A probe alone shows the slow response late.
+        is_alone = info["standby"] == NOBODY
+        if is_alone and (brief["fell"] or self._drifts(found) or not self.core.law.info["tracking"]):
+            return found
+        fewest = FEWEST * (2 if is_alone else 1)  # A probe alone shows the slow response late.
         return found if brief["streak"] > 1 and brief["rows"] >= fewest else found._replace(verdict=UNSURE)
 
     def _drifts(self, found: Design) -> bool:
