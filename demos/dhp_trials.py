@@ -16,7 +16,7 @@ from onlinekrl.native.memory import Array
 from onlinekrl.plants import rigs, simulation
 
 SUCCESS, LASTING = 3000, 10  # Steps in a successful episode, and successes in a row that count as lasting.
-SEEDS = range(3_000_000, 3_000_020)  # The design and the defaults were chosen on lower seeds.
+SEEDS = range(3_000_020, 3_000_040)  # The design and the defaults were chosen on lower seeds.
 GAMMA = 0.99
 LIGHT = {"pole_mass": 0.1, "cart_mass": 1.0, "length": 0.5}
 CHANGES = {

@@ -41,7 +41,7 @@ class Samples(NamedTuple):
 
     def take(self, rows: Array | slice) -> "Samples":
         """Some of the rows."""
-        return Samples(self.axes, self.unit, self.resolution, *(column[rows] for column in self[3:-1]), self.filters)
+        return self._replace(**{name: getattr(self, name)[rows] for name in self._fields[3:-1]})
 
 
 class Sums(NamedTuple):

@@ -130,13 +130,18 @@ def operating_point(task: Task, fit: Posterior, aim: Array, rows: Array, turns: 
     return layout.rest(point[:n], point[n:])
 
 
+def _needs_kernels(task: Task) -> bool:
+    """Whether no affine policy will do. Elsewhere a kernel fit must prove itself: it may be explaining a change."""
+    return not task.tracking and (bool(task.layout.periods.any()) or not task.is_quadratic)
+
+
 def _suiting(task: Task, fits: list[Posterior], x: Array, rows: Array) -> Work[list[tuple[Posterior, Array]]]:
     """The fits to linearise at x, the best first, each with the change that is expected there.
 
     The kernel fit's tangent must describe the steps made near there better than the affine fit does. That of friction
-    at rest, say, does not. Without a set point, an affine fit that needs the past only to mimic a bend is of no use.
+    at rest, say, does not. Where kernels steer, an affine fit whose past only mimics a bend is of no use.
     """
-    if len(fits) == 1 or (not task.tracking and fits[1].has_past and not fits[0].has_past):
+    if len(fits) == 1 or (_needs_kernels(task) and fits[1].has_past and not fits[0].has_past):
         return [(fits[0], fits[0].mean(x[None])[0])]
     yield 180.0
     layout, n = task.layout, task.layout.n_inputs
@@ -199,7 +204,8 @@ def design_learned(
         for aim in choose_aims(task, visited) if task.tracking else visited[-1:]:
             x = yield from operating_point(task, fits[0], aim, rows, 3)
             points.append((x, (yield from _suiting(task, fits, x, rows))))
-    is_curved = is_periodic or any(len(suiting) > 1 for _, suiting in points) or (len(fits) > 1 and not task.tracking)
+    is_needed = len(fits) > 1 and _needs_kernels(task)
+    is_curved = is_periodic or is_needed or any(len(suiting) > 1 for _, suiting in points)
     if not is_curved:
         fits = fits[-1:]
         x = yield from operating_point(task, fits[0], visited[-1], rows, 0)

@@ -33,6 +33,11 @@ def put_to_use(core: DHP, layout: Layout, found: Design, sizes: Array) -> None:
         _reseat(core, layout, found.tables, found.has_past, found.fit)
 
 
+def is_quadratic(core: DHP) -> bool:
+    """Whether the cost is a `QuadraticCost` that no goal ends."""
+    return bool(core.scratch.cost.info["address"] == 0 and not core.info["ends_at_goal"])
+
+
 def _kernel_share(core: DHP, layout: Layout, found: Design) -> float:
     """The share of their own bootstrap that the kernels may take, or 0 if they are not to be used.
 
@@ -41,8 +46,7 @@ def _kernel_share(core: DHP, layout: Layout, found: Design) -> float:
     matters, the loop that they see, with the past held, must contract.
     """
     info, tables, n = core.info, found.tables[0], layout.n_inputs
-    is_quadratic = core.scratch.cost.info["address"] == 0 and not info["ends_at_goal"]
-    is_plain = is_quadratic and info["use_affine"] and not info["curved"]
+    is_plain = is_quadratic(core) and info["use_affine"] and not info["curved"]
     if len(found.tables) > 1 or (is_plain and (found.has_past or core.law.info["tracking"])):
         return 0.0
     if not found.has_past:

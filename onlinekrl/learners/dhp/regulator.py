@@ -33,6 +33,7 @@ class Task(NamedTuple):
     obs_high: Array
     sizes: Array  # How far each reading usually is from its set point.
     noise: Array
+    is_quadratic: bool = True  # Whether the gradient and Hessian are all there is to the cost.
 
 
 class Plant:

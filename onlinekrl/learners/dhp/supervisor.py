@@ -6,7 +6,7 @@ import numpy as np
 
 from onlinekrl.learners.dhp import changes, design
 from onlinekrl.learners.dhp.design import TRUSTED, UNSURE, Design
-from onlinekrl.learners.dhp.installing import RECENT, latest, put_to_use, watch_by
+from onlinekrl.learners.dhp.installing import RECENT, is_quadratic, latest, put_to_use, watch_by
 from onlinekrl.learners.dhp.regulator import Plant, Task, tabled_plant
 from onlinekrl.learners.dhp.state import ALARM, CATCH_UP, DHP, GAIN, HISTORY, NOBODY, REQUESTS, TRACK, VISITED
 from onlinekrl.learners.dhp.tables import Tables, has_past
@@ -67,9 +67,8 @@ class Supervisor:
         flags = min(float(core.info["gamma"]), ENDLESS), bool(law.info["tracking"]), bool(core.info["use_affine"])
         noise = self.fits()[0].noise if self.model and self.model.posterior else 0.0 * law.metric
         limits = core.actuator.low, core.actuator.high, core.actuator.max_change, law.low, law.high
-        return Task(
-            self.layout, core.objective.gradient, core.objective.hessian, *flags, *limits, self.brief.sizes, noise
-        )
+        cost = core.objective.gradient, core.objective.hessian
+        return Task(self.layout, *cost, *flags, *limits, self.brief.sizes, noise, is_quadratic(core))
 
     def plants(self) -> list[Plant]:
         """Those of the tables in use."""
