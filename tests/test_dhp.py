@@ -92,6 +92,16 @@ def test_the_kernels_alone_approach_the_riccati_solution(trace):
     assert np.linalg.norm(agent.costate(STATES / 2) - true) < 0.3 * np.linalg.norm(true)
 
 
+@pytest.mark.parametrize("seed", [103, 114, 122])
+def test_a_change_that_raises_no_alarm_is_not_taken_for_a_bend(seed):
+    rig, successes = trials.Rig(krl.plants.cart_pole(), krl.plants.CART_POLE_COST, False, seed), 0
+    while successes < 2:
+        successes += len(rig.run(3000)) == 3000
+    rig.run(1000)
+    rig.change(krl.plants.cart_pole(pole_mass=2.0, cart_mass=16.0))
+    assert [len(rig.run(3000)) for _ in range(15)] == [2000] + [3000] * 14
+
+
 def test_the_kernels_swing_up_a_pendulum_that_the_affine_part_cannot():
     def swing_up(seed, **options):
         agent = trials.dhp(plant := rigs.pendulum(), krl.QuadraticCost([1.0, 0.1], 0.001), False, seed, **options)

@@ -67,8 +67,8 @@ class Supervisor:
         flags = min(float(core.info["gamma"]), ENDLESS), bool(law.info["tracking"]), bool(core.info["use_affine"])
         noise = self.fits()[0].noise if self.model and self.model.posterior else 0.0 * law.metric
         limits = core.actuator.low, core.actuator.high, core.actuator.max_change, law.low, law.high
-        cost = core.objective.gradient, core.objective.hessian
-        return Task(self.layout, *cost, *flags, *limits, self.brief.sizes, noise, is_quadratic(core))
+        gradient, hessian = core.objective.gradient, core.objective.hessian
+        return Task(self.layout, gradient, hessian, *flags, *limits, self.brief.sizes, noise, is_quadratic(core))
 
     def plants(self) -> list[Plant]:
         """Those of the tables in use."""
