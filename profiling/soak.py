@@ -120,7 +120,8 @@ def soak(name: str) -> tuple[list[object], bool]:
     controls = issubclass(kind, Controller)
 
     new = partial(kind.for_env, task.plant(1.0), seed=0, **options) if controls else partial(kind, 2, seed=0)
-    allocated = allocations(new(refit_every=None) if hasattr(kind, "refit") else new())
+    no_refits = {"model": task.plant(1.0)} if kind is krl.TrueOnlineDHP else {}
+    allocated = allocations(new(refit_every=None) if hasattr(kind, "refit") else new(**no_refits))
     agent, memory, scores, sound = new(), {}, [], True
     for percent in range(100):
         phase, done = percent * PHASES // 100, steps * (percent + 1) // 100

@@ -57,7 +57,7 @@ class Supervisor:
             since=0,
         )
         n, history, linearized = layout.n_inputs, np.zeros_like(core.agenda.history), core.scratch.linearized.copy()
-        self.brief = Brief(info, zeros(n), zeros(VISITED + 1, n), history, linearized, np.full(3, np.nan))
+        self.brief = Brief(info, zeros(n), zeros(VISITED + 1, n), history, linearized, np.full(3, np.inf))
         self._job: Job[Design] | None = None
 
     @property
