@@ -6,6 +6,7 @@ OMP_NUM_THREADS=1 python profiling/dhp_speed.py
 import itertools
 import math
 import random
+import time
 from typing import Any
 
 import numba
@@ -14,6 +15,7 @@ from timing import print_table, race
 
 import onlinekrl as krl
 from onlinekrl import jit
+from onlinekrl.envs import PlantEnv
 from onlinekrl.native.memory import Array
 
 GAMMA, LAM, STEP, R, STEPS = 0.99, 0.5, 0.06, 0.1, 300
@@ -120,8 +122,32 @@ def row(model: str, n: int, size: int) -> list[Any]:
     return [model, n, agent.n_centers, *us.values(), f"{us['numpy'] / us['python']:.1f}x"]
 
 
+def loop_times(learning: int, frozen: int) -> Array:
+    """The microseconds of each step on a loop with dead time, whose set point moves every 150."""
+    env, rng = PlantEnv(krl.plants.dead_time(max_steps=None)), np.random.default_rng(0)
+    agent = krl.TrueOnlineDHP(1, 0.0, 100.0, cost=krl.QuadraticCost(1.0, R), setpoint=50.0, seed=0)
+    action, times = agent.start(env.reset(seed=0)[0]), np.empty(learning + frozen)
+    for t in range(len(times)):
+        if t % 150 == 0:
+            agent.setpoint = rng.uniform(35.0, 65.0)
+        if t == learning:
+            agent.learning = False
+        obs = env.step(action)[0]
+        began = time.perf_counter()
+        action = agent.step(obs, 0.0)
+        times[t] = 1e6 * (time.perf_counter() - began)
+    return times
+
+
+def loop_row(steps: int = 100_000) -> list[Any]:
+    """Each step counts as the shortest of three identical runs."""
+    learning, frozen = np.split(np.min([loop_times(steps, 10_000) for _ in range(3)], axis=0), [steps])
+    return [learning[:10_000].mean(), learning.mean(), np.median(learning), f"{learning.max():,.0f}", frozen.mean()]
+
+
 if __name__ == "__main__":
     print_table(
         ["Jacobians", "Inputs", "Centres", "`agent.step`", "`jit.step`", "NumPy", "`agent.step` lead"],
         itertools.starmap(row, itertools.product(("given", "learned"), (2, 4), (32, 128))),
     )
+    print_table(["Mean of the first 10,000", "Mean of 100,000", "Median", "Longest", "Frozen"], [loop_row()])
