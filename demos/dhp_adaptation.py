@@ -47,7 +47,7 @@ def riccati(seed: int) -> Figure:
     scatter.plot(true, learned, ".")
     scatter.set(xlabel="2 S x, from SciPy", ylabel="learned costate", title=f"{len(x.T)} states, one colour each")
     curve.set(xlabel="steps", ylabel="relative error of the costate")
-    curve.legend(loc="lower right", bbox_to_anchor=(1, 0.1))
+    curve.legend(loc="center right")
     return figure
 
 

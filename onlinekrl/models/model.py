@@ -203,12 +203,8 @@ class KernelModel(Stream):
         return rebuild, (self._options, self.arrays())
 
     def __repr__(self) -> str:
-        head, fit = f"KernelModel({self.n_inputs}, {self.n_actuators})", self.posterior
-        if fit is None:
-            return f"<{head}: not fitted>"
-        form = f"{fit.n_centers} centres" if fit.n_centers else "affine"
-        past, load = "with" if fit.has_past else "no", "drifting" if fit.rate.any() else "steady"
-        return f"<{head}: {form}, {past} memory, a {load} load, from {fit.n_rows:,} steps>"
+        summary = "not fitted" if self.posterior is None else self.posterior.summary
+        return f"<KernelModel({self.n_inputs}, {self.n_actuators}): {summary}>"
 
     def _set_fits(self, fits: tuple[Posterior, Posterior] | None) -> None:
         if fits and fits[1] is not self.posterior:

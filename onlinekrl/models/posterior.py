@@ -70,6 +70,13 @@ class Posterior(NamedTuple):
     n_rows: int
 
     @property
+    def summary(self) -> str:
+        """The fit's form, in a few words."""
+        form = f"{self.n_centers} centres" if self.n_centers else "affine"
+        past, load = "with" if self.has_past else "no", "drifting" if self.rate.any() else "steady"
+        return f"{form}, {past} memory, a {load} load, from {self.n_rows:,} steps"
+
+    @property
     def has_past(self) -> bool:
         """Whether the past matters. If not, f does not depend on the banks at all."""
         return bool(self.uses_past.any())

@@ -34,7 +34,7 @@ def describe(supervisor: Supervisor) -> str:
         reason = "the model was given" if model is None else "it holds every plant that the data leave plausible"
         lines = [f"In charge: the learned policy, since step {brief.info['since']:,}, because {reason}."]
     if model is not None and model.posterior is not None:
-        lines.append(f"Model: {repr(model).partition(': ')[2][:-1]}. One-step noise: {shown(model.posterior.noise)}.")
+        lines.append(f"Model: {model.posterior.summary}. One-step noise: {shown(model.posterior.noise)}.")
     if plants := supervisor.plants():
         plant = plants[analysis.point_of(supervisor)]
         gains, (rise, growth) = analysis.steady_gains(plant), analysis.impulse_response(plant, 2048)

@@ -22,7 +22,7 @@ NO_MODEL, CHANGED = -1, -2  # Verdicts beside those of `design`.
 ENDLESS = 1.0 - 1e-5  # The discount that stands for none. Without one, what no action can reach would cost infinity.
 RETRIES = 2  # A policy that is doubted, or on probation, is given up when so many designs in a row are not trusted.
 FEWEST = 40  # Steps from which a policy may first take charge.
-ASTRAY = 3.0  # Times the cost at the start.
+GETTING_AWAY = 3.0  # A plant that nothing holds is getting away at this many times its cost at the start.
 PROBATION = 512  # The most steps of the model's within which a policy is on probation.
 
 
@@ -124,7 +124,7 @@ class Supervisor:
         """Whether nothing holds a plant that seems unstable, and its cost has grown. Then the work cannot wait."""
         info, probe = self.core.info, self.core.probe.info
         is_loose = info["standby"] == NOBODY and (info["doubted"] or not info["has_policy"])
-        return bool(is_loose and self.brief.info["unstable"] and probe["stake"] > ASTRAY * probe["first_stake"])
+        return bool(is_loose and self.brief.info["unstable"] and probe["stake"] > GETTING_AWAY * probe["first_stake"])
 
     def _is_refit_due(self) -> bool:
         store = self.core.scratch.store.info
